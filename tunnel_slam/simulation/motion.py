@@ -1,0 +1,79 @@
+"""Smooth motions of the robot's base, with the exact derivatives that an IMU feels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.integrate import cumulative_trapezoid
+from scipy.interpolate import CubicSpline
+from scipy.ndimage import gaussian_filter1d
+from scipy.spatial.transform import Rotation
+
+from tunnel_slam.geometry import Array
+from tunnel_slam.simulation.tunnel import Tunnel
+
+KNOT_STEP = 0.02
+
+
+class Motion:
+    """world_from_base over time, through knots of position and (yaw, pitch, roll)."""
+
+    def __init__(self, times: Array, positions: Array, angles: Array) -> None:
+        self.duration = float(times[-1])
+        self._position = CubicSpline(times, positions)
+        self._angles = CubicSpline(times, angles)
+
+    def poses(self, times: Array) -> Array:
+        poses = np.tile(np.eye(4), (len(times), 1, 1))
+        poses[:, :3, :3] = Rotation.from_euler("ZYX", self._angles(times)).as_matrix()
+        poses[:, :3, 3] = self._position(times)
+        return poses
+
+    def pose(self, time: float) -> Array:
+        return self.poses(np.array([time]))[0]
+
+
+@dataclass(frozen=True)
+class DriveSpec:
+    length: float = 40.0  # metres driven
+    speed: float = 1.2
+    moving_start: bool = False
+    stops: int = 0
+    reverse: bool = False  # back up for the last third
+
+
+def wander(rng: np.random.Generator, at: Array, amplitude: float, wavelength: float) -> Array:
+    """A smooth random signal of roughly this amplitude."""
+    rates = 2 * np.pi / (wavelength * rng.uniform(0.6, 1.6, 3))
+    return amplitude / 2 * np.sin(at[:, None] * rates + rng.uniform(0, 7, 3)).sum(1)
+
+
+def _speeds(drive: DriveSpec, rng: np.random.Generator) -> Array:
+    steps = round(drive.length / drive.speed / KNOT_STEP)
+    speeds = 1 + wander(rng, np.arange(steps) * KNOT_STEP, 0.15, 9.0)
+    speeds *= drive.speed / speeds.mean()
+    if drive.reverse:
+        speeds[2 * steps // 3 :] *= -1
+    halts = (np.arange(1, drive.stops + 1) * steps) // (drive.stops + 1)
+    speeds = np.insert(speeds, np.repeat(halts, round(3.5 / KNOT_STEP)), 0.0)
+    if not drive.moving_start:
+        speeds = np.concatenate([np.zeros(round(1.6 / KNOT_STEP)), speeds])
+    return gaussian_filter1d(speeds, 0.4 / KNOT_STEP, truncate=3.0, mode="nearest")
+
+
+def drive_through(tunnel: Tunnel, drive: DriveSpec, rng: np.random.Generator) -> Motion:
+    """A wheeled drive: it weaves a little, and rocks on the road only while it moves."""
+    speeds = _speeds(drive, rng)
+    times = np.arange(len(speeds)) * KNOT_STEP
+    chainage = cumulative_trapezoid(speeds, times, initial=0)
+    grid = np.arange(-2.0, drive.length + 2.0, 0.05)
+    stretch = max(1.0, drive.speed / 1.5)  # a fast vehicle is longer and better sprung
+    room = max(tunnel.road_half_width - 1.6, 0.0)
+    weave = wander(rng, grid, min(0.25, 0.1 + room), 22.0 * stretch)
+    left = CubicSpline(grid, rng.uniform(-0.6, 0.6) * room + weave)
+    heave, pitch, roll = (
+        CubicSpline(grid, wander(rng, grid, amplitude, 1.8 * stretch))(chainage)
+        for amplitude in (0.004, 0.007, 0.007)
+    )
+    yaw = tunnel.heading(chainage) + np.arctan(left(chainage, 1))
+    angles = np.stack([yaw, pitch - np.arctan(tunnel.spec.grade), roll], 1)
+    return Motion(times, tunnel.place(chainage, left(chainage), heave), angles)
