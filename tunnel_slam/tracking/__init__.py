@@ -1,0 +1,1 @@
+"""Dense alignment of every scan to a keyframe."""

@@ -1,0 +1,171 @@
+"""The cues that can hold a direction which the walls leave free.
+
+Noise in the normals of a hundred thousand wall points looks like information along the axis, and
+whatever moves with the sensor votes for standing still. So a cue uses only surfels that clearly
+face the direction, and counts only if its agreement with the keyframe has a real peak along it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunnel_slam.geometry import Array, apply
+from tunnel_slam.pointops import evenly, kernel, voxel_labels
+from tunnel_slam.tracking.residuals import cue_terms, robust_weights
+from tunnel_slam.tracking.surfels import GRADIENT, NORMAL, THICKNESS, Surface
+
+GEOMETRY, REFLECTIVITY = "geometry", "reflectivity"
+OWN_BODY = 1.3  # metres; nearer returns may be the robot itself
+FACING = 0.6  # the least cosine between a normal or a gradient and the direction
+CORRELATION = 4.0  # neighbouring surfels share pixels, so they are fewer than they seem
+OBJECT_SIZE = 2.0
+
+
+@dataclass(frozen=True)
+class Step:
+    """How far a cue would move along the direction, and the variance of that."""
+
+    length: float
+    variance: float
+
+
+@kernel
+def _slopes(surfels: Array, twist: Array) -> Array:
+    """Along the motion `twist`, each surfel's slope of height and of shade, if it may vote."""
+    slopes = np.zeros((3, len(surfels)), np.float32)  # fixtures, relief, shade
+    for i in range(len(surfels)):
+        x, y, z = surfels[i, 0], surfels[i, 1], surfels[i, 2]
+        square = x * x + y * y + z * z
+        if square < OWN_BODY**2:
+            continue
+        u = twist[1] * z - twist[2] * y + twist[3]
+        v = twist[2] * x - twist[0] * z + twist[4]
+        w = twist[0] * y - twist[1] * x + twist[5]
+        a, b, c = surfels[i, NORMAL], surfels[i, NORMAL + 1], surfels[i, NORMAL + 2]
+        height, view = abs(a * u + b * v + c * w), (a * x + b * y + c * z) ** 2 / square
+        # Silhouettes face the direction too, but are seen edge-on and move with the viewpoint.
+        if height > FACING and view > 0.25 and surfels[i, THICKNESS] < 0.05:
+            slopes[0, i] = height
+        if surfels[i, THICKNESS] > 0.025 or view < 0.04:
+            continue
+        if 0.15 < height <= FACING:
+            slopes[1, i] = height
+        a, b, c = surfels[i, GRADIENT], surfels[i, GRADIENT + 1], surfels[i, GRADIENT + 2]
+        shade = a * u + b * v + c * w
+        if shade**2 > FACING**2 * (a * a + b * b + c * c):
+            slopes[2, i] = abs(shade)
+    return slopes
+
+
+class Cue:
+    """A pattern spread over the walls: stains, or the relief of rough rock."""
+
+    least_peak = 0.22  # share of the source's slopes that the target must reproduce
+    fewest = 150
+    profile_samples = 400
+
+    def __init__(self, name: str, surfels: Array, twist: Array, least_sigma: float) -> None:
+        self.name = name
+        self._surfels = surfels
+        self._flow = (np.cross(twist[:3], surfels[:, :3]) + twist[3:]).astype(np.float32)
+        self._least_sigma = least_sigma
+
+    def _terms(
+        self, target: Surface, transform: Array, shifts: Array, most: int, reach: float
+    ) -> Array:
+        surfels, flow = evenly(self._surfels, most), evenly(self._flow, most)
+        rotation = transform[:3, :3].copy()
+        heading = flow @ rotation.T.astype(np.float32)
+        moved = (
+            apply(transform, surfels[:, :3]) + shifts[:, None, None].astype(np.float32) * heading
+        )
+        moved = moved.reshape(-1, 3)
+        vector = GRADIENT if self.name == REFLECTIVITY else NORMAL
+        terms = cue_terms(
+            surfels, flow, moved, target.surfels, target.match(moved, reach), rotation, vector
+        )
+        return terms.reshape(len(shifts), -1, 3).transpose(2, 0, 1)
+
+    def _agreement(self, own: Array, other: Array, residuals: Array) -> Array:
+        matched = other != 0
+        reproduced = np.clip(other / np.where(matched, own, 1), -1, 1).sum(1)
+        return reproduced / np.maximum(matched.sum(1), max(self.fewest, 0.4 * own.shape[1]))
+
+    def profile(self, target: Surface, transform: Array, shifts: Array, reach: float) -> Array:
+        """The agreement with the target at each shift along the direction, from -1 to 1."""
+        return self._agreement(*self._terms(target, transform, shifts, self.profile_samples, reach))
+
+    def proves(self, peak: float, standing: bool) -> bool:
+        """Whether a peak of this prominence is evidence. `standing`: it says that nothing moved."""
+        return peak >= self.least_peak
+
+    def _weights(self, own: Array, other: Array, residuals: Array) -> Array:
+        matched = other != 0
+        if matched.sum() < self.fewest:
+            return np.zeros(len(own))
+        typical_slope = np.median(np.abs(own[matched]))
+        # An edge much sharper than the rest is more likely a reflector or an outline than a stain.
+        sharpness = 1 + (np.square(own) + np.square(other)) / (8 * typical_slope**2)
+        scale = 5 * np.median(np.abs(residuals[matched])) + 1e-6
+        return matched * robust_weights(residuals, scale * np.sqrt(sharpness)) / sharpness
+
+    def step(self, target: Surface, transform: Array, reach: float) -> Step | None:
+        own, other, residuals = self._terms(target, transform, np.zeros(1), 4000, reach)[:, 0]
+        weights, slopes = self._weights(own, other, residuals), (own + other) / 2
+        # The two scans' noise is independent, so the product of their slopes holds only signal.
+        information = float(weights @ (own * other))
+        if information <= 0:
+            return None
+        pulls = weights * slopes * residuals
+        curvature = max(information, 0.6 * float(weights @ np.square(slopes)))
+        variance = CORRELATION * float(pulls @ pulls) / information**2 + self._least_sigma**2
+        return Step(-float(pulls.sum()) / curvature, variance)
+
+
+class FixtureCue(Cue):
+    """Surfaces that face the direction. Each object has one vote, so a person cannot outvote lamps."""
+
+    fewest = 4
+    tolerance = 0.05
+
+    def __init__(self, surfels: Array, twist: Array) -> None:
+        super().__init__(GEOMETRY, surfels, twist, least_sigma=0.005)
+        labels, _ = voxel_labels(surfels, OBJECT_SIZE)
+        self._votes = 1 / np.maximum(np.bincount(labels), self.fewest)[labels]
+
+    def _weights(self, own: Array, other: Array, residuals: Array) -> Array:
+        faces = np.abs(other) > 0.8 * FACING
+        return faces * robust_weights(residuals, 1.5 * self.tolerance) * self._votes
+
+    def _agreement(self, own: Array, other: Array, residuals: Array) -> Array:
+        return self._weights(own, other, residuals).sum(1)
+
+    def proves(self, peak: float, standing: bool) -> bool:
+        objects = float(self._votes.sum())
+        # What keeps pace also agrees with standing still, but then most other objects do not.
+        return peak >= (max(2.2, 0.45 * objects) if standing else max(0.9, 0.12 * objects))
+
+
+def _fairly(surfels: Array, most: int) -> Array:
+    """A sample that thins large objects and keeps small ones whole."""
+    if len(surfels) <= most:
+        return surfels
+    labels, objects = voxel_labels(surfels, OBJECT_SIZE)
+    share = np.cumsum(np.minimum(most / objects / np.bincount(labels), 1)[labels])
+    return evenly(surfels[np.diff(share.astype(int), prepend=0) > 0], most)
+
+
+def cues_along(surfels: Array, twist: Array) -> list[Cue]:
+    """The cues that a scan offers along a motion, the most trustworthy first."""
+    fixtures, relief, shade = _slopes(surfels, twist)
+    cues: list[Cue] = []
+    shaded = np.flatnonzero(shade)
+    if len(shaded) >= 2 * Cue.fewest:
+        steep = shaded[shade[shaded] >= np.quantile(evenly(shade[shaded], 997), 0.7)]
+        cues.append(Cue(REFLECTIVITY, surfels[evenly(steep, 4000)], twist, least_sigma=0.0006))
+    if np.count_nonzero(fixtures) >= FixtureCue.fewest:
+        cues.append(FixtureCue(_fairly(surfels[fixtures > 0], Cue.profile_samples), twist))
+    rough = np.flatnonzero(relief)
+    if len(rough) >= max(2 * Cue.fewest, 0.08 * len(surfels)):
+        cues.append(Cue(GEOMETRY, surfels[evenly(rough, 3000)], twist, least_sigma=0.002))
+    return cues

@@ -1,0 +1,74 @@
+"""The sensor's motion during a sweep, and its removal from the points."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunnel_slam.geometry import Array, from_vector
+from tunnel_slam.pointops import kernel
+from tunnel_slam.sensors import SECOND_NS, Scan
+
+KNOTS = np.linspace(-0.15, 0.15, 61)  # seconds from the middle of the sweep
+TABLE_SIZE = 1024
+
+
+@dataclass(frozen=True)
+class SweepMotion:
+    """middle_from_then as (rotation vector, translation) at each of `KNOTS`.
+
+    Poses are estimated at the middle of the sweep, where an error in velocity cancels.
+    """
+
+    vectors: Array
+
+    @classmethod
+    def steady(cls, twist: Array) -> "SweepMotion":
+        return cls(KNOTS[:, None] * twist)
+
+    def faster_by(self, twist: Array) -> "SweepMotion":
+        return SweepMotion(self.vectors + KNOTS[:, None] * twist)
+
+    def at(self, seconds: float) -> Array:
+        return from_vector(_interpolate(self.vectors, np.array([seconds]))[0])
+
+
+def _interpolate(vectors: Array, seconds: Array) -> Array:
+    position = (seconds - KNOTS[0]) / (KNOTS[1] - KNOTS[0])
+    before = np.clip(position.astype(int), 0, len(KNOTS) - 2)
+    return vectors[before] + (position - before)[:, None] * (vectors[before + 1] - vectors[before])
+
+
+@kernel
+def _deskew(
+    points: Array, times: Array, first: float, rate: float, table: Array, limits: Array
+) -> Array:
+    moved = np.empty_like(points)
+    for i in range(len(points)):
+        x, y, z = points[i, 0], points[i, 1], points[i, 2]
+        slot = (times[i] - first) * rate + 0.5 if len(times) else 0.0
+        if not (limits[0] ** 2 < x * x + y * y + z * z < limits[1] ** 2 and 0 <= slot < len(table)):
+            moved[i, 0] = moved[i, 1] = moved[i, 2] = math.nan
+            continue
+        k = int(slot)
+        a, b, c, w = table[k, 0], table[k, 1], table[k, 2], table[k, 6]
+        u, v, s = 2 * (b * z - c * y), 2 * (c * x - a * z), 2 * (a * y - b * x)
+        moved[i, 0] = x + w * u + b * s - c * v + table[k, 3]
+        moved[i, 1] = y + w * v + c * u - a * s + table[k, 4]
+        moved[i, 2] = z + w * s + a * v - b * u + table[k, 5]
+    return moved
+
+
+def deskew(scan: Scan, motion: SweepMotion, ranges: tuple[float, float]) -> Array:
+    """The points as seen from the middle of the sweep; NaN for a miss or one outside `ranges`."""
+    first, last = scan.sweep
+    middle = (scan.middle_ns - scan.stamp_ns) / SECOND_NS
+    vectors = _interpolate(motion.vectors, np.linspace(first, last, TABLE_SIZE) - middle)
+    half_angles = np.linalg.norm(vectors[:, :3], axis=1, keepdims=True) / 2
+    vectors[:, :3] *= np.sinc(half_angles / np.pi) / 2
+    table = np.hstack([vectors, np.cos(half_angles)]).astype(np.float32)  # xyz, translation, w
+    timed = scan.times is not None and last > first
+    times = scan.times.ravel() if scan.times is not None and timed else np.empty(0, np.float32)
+    rate = (TABLE_SIZE - 1) / (last - first) if timed else 0.0
+    moved = _deskew(scan.points.reshape(-1, 3), times, first, rate, table, np.array(ranges, float))
+    return moved.reshape(scan.points.shape)

@@ -1,0 +1,106 @@
+"""The kernels that compare matched surfels."""
+
+import math
+
+import numpy as np
+
+from tunnel_slam.geometry import Array
+from tunnel_slam.pointops import kernel
+from tunnel_slam.tracking.surfels import NORMAL, SHADE, THICKNESS
+
+RANGE_NOISE = 0.015  # metres
+
+
+@kernel
+def _back(rotation: Array, x: float, y: float, z: float) -> tuple[float, float, float]:
+    """A vector of the target's frame in the source's."""
+    return (
+        rotation[0, 0] * x + rotation[1, 0] * y + rotation[2, 0] * z,
+        rotation[0, 1] * x + rotation[1, 1] * y + rotation[2, 1] * z,
+        rotation[0, 2] * x + rotation[1, 2] * y + rotation[2, 2] * z,
+    )
+
+
+@kernel
+def plane_terms(
+    source: Array, moved: Array, target: Array, matches: Array, rotation: Array
+) -> Array:
+    """A row a source surfel: six Jacobian entries, the distance to the plane, and its sigma.
+
+    `moved` is the source's positions in the target's frame. The sigma of an unmatched row is 0.
+    """
+    terms = np.zeros((len(source), 8))
+    for i in range(len(source)):
+        j = matches[i]
+        if j >= len(target):
+            continue
+        x, y, z = _back(rotation, target[j, NORMAL], target[j, NORMAL + 1], target[j, NORMAL + 2])
+        a, b, c = source[i, NORMAL], source[i, NORMAL + 1], source[i, NORMAL + 2]
+        agreement = x * a + y * b + z * c
+        if x * x + y * y + z * z < 0.5 or (a * a + b * b + c * c > 0.5 and abs(agreement) < 0.5):
+            continue
+        if abs(agreement) > 0.9:  # the mean normal is exact on a curved wall
+            sign = math.copysign(1.0, agreement)
+            scale = 1 / math.sqrt(2 + 2 * abs(agreement))
+            x, y, z = (x + sign * a) * scale, (y + sign * b) * scale, (z + sign * c) * scale
+        a, b, c = _back(
+            rotation,
+            moved[i, 0] - target[j, 0],
+            moved[i, 1] - target[j, 1],
+            moved[i, 2] - target[j, 2],
+        )
+        terms[i, 6] = x * a + y * b + z * c
+        a, b, c = source[i, 0], source[i, 1], source[i, 2]
+        terms[i, 0], terms[i, 1], terms[i, 2] = b * z - c * y, c * x - a * z, a * y - b * x
+        terms[i, 3], terms[i, 4], terms[i, 5] = x, y, z
+        terms[i, 7] = math.sqrt(
+            RANGE_NOISE**2 + source[i, THICKNESS] ** 2 + target[j, THICKNESS] ** 2
+        )
+    return terms
+
+
+@kernel
+def cue_terms(
+    source: Array,
+    flow: Array,
+    moved: Array,
+    target: Array,
+    matches: Array,
+    rotation: Array,
+    vector: int,
+) -> Array:
+    """Rows of (source's slope, target's slope, residual) along `flow`; zero where unmatched.
+
+    `vector` is the column of the normal or of the gradient. `moved` may hold the source's
+    positions several times over, shifted.
+    """
+    terms = np.zeros((len(moved), 3))
+    for start in range(0, len(moved), max(len(source), 1)):
+        for i in range(len(source)):
+            k = start + i
+            j = matches[k]
+            if j >= len(target):
+                continue
+            x, y, z = _back(
+                rotation, target[j, vector], target[j, vector + 1], target[j, vector + 2]
+            )
+            a, b, c = source[i, vector], source[i, vector + 1], source[i, vector + 2]
+            if vector == NORMAL and x * a + y * b + z * c < 0:
+                x, y, z = -x, -y, -z
+            u, v, w = _back(
+                rotation,
+                moved[k, 0] - target[j, 0],
+                moved[k, 1] - target[j, 1],
+                moved[k, 2] - target[j, 2],
+            )
+            terms[k, 0] = a * flow[i, 0] + b * flow[i, 1] + c * flow[i, 2]
+            terms[k, 1] = x * flow[i, 0] + y * flow[i, 1] + z * flow[i, 2]
+            terms[k, 2] = ((x + a) * u + (y + b) * v + (z + c) * w) / 2
+            if vector != NORMAL:
+                terms[k, 2] += target[j, SHADE] - source[i, SHADE]
+    return terms
+
+
+def robust_weights(residuals: Array, scale: Array | float) -> Array:
+    """Geman-McClure: what lies a few scales off has no pull at all."""
+    return 1 / np.square(1 + np.square(residuals / scale))

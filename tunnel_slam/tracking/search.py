@@ -1,0 +1,51 @@
+"""A search along a free direction for the one place where the cues agree with the keyframe."""
+
+import numpy as np
+
+from tunnel_slam.geometry import Array, from_vector
+from tunnel_slam.tracking.cues import Cue
+from tunnel_slam.tracking.surfels import Surface
+
+STEP = 0.05  # metres
+FLANK = 8  # steps on each side within which a peak must fall off
+STANDING = 0.1  # metres from the keyframe, within which sensor-fixed things also agree
+RIVAL = 0.8  # a second peak this high, relative to the first, makes the place ambiguous
+
+
+def _prominence(profile: Array) -> Array:
+    """How far each inner sample stands above the higher of the valleys on its two sides."""
+    valleys = np.lib.stride_tricks.sliding_window_view(profile, FLANK).min(1)
+    return profile[FLANK:-FLANK] - np.maximum(
+        np.maximum(valleys[: -FLANK - 1], valleys[FLANK + 1 :]), 0
+    )
+
+
+def search_along(
+    cues: list[Cue], target: Surface, transform: Array, twist: Array, window: float, reach: float
+) -> tuple[Array, list[Cue]]:
+    """The transform moved to the best place within `window`, and the cues that prove it."""
+    steps = int(np.ceil(window / STEP))
+    shifts = STEP * np.arange(-steps - FLANK, steps + FLANK + 1)
+    inner = shifts[FLANK:-FLANK]
+    offsets = transform[:3, 3] + inner[:, None] * (transform[:3, :3] @ twist[3:])
+    standing = np.linalg.norm(offsets, axis=1) < STANDING
+    chosen, proved = None, []
+    for cue in cues:
+        profile = cue.profile(target, transform, shifts, reach)
+        heights = _prominence(profile)
+        tops = profile[FLANK:-FLANK] >= np.maximum(
+            profile[FLANK - 1 : -FLANK - 1], profile[FLANK + 1 : 1 - FLANK]
+        )
+        peaks = [k for k in np.flatnonzero(tops) if cue.proves(heights[k], bool(standing[k]))]
+        if not peaks:
+            continue
+        best = max(peaks, key=lambda k: heights[k])
+        if chosen is None:
+            if any(
+                abs(k - best) > FLANK // 2 and heights[k] > RIVAL * heights[best] for k in peaks
+            ):
+                continue
+            chosen = best
+        if abs(best - chosen) <= 1:
+            proved.append(cue)
+    return (transform if chosen is None else transform @ from_vector(inner[chosen] * twist)), proved

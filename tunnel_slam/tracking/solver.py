@@ -1,0 +1,177 @@
+"""Dense alignment of a frame to a surface, with a covariance that is honest about the axis."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunnel_slam.geometry import Array, apply, from_vector, orthonormal
+from tunnel_slam.pointops import evenly
+from tunnel_slam.tracking.cues import CORRELATION, GEOMETRY, Cue, cues_along
+from tunnel_slam.tracking.residuals import plane_terms, robust_weights
+from tunnel_slam.tracking.search import search_along
+from tunnel_slam.tracking.surfels import NORMAL, THICKNESS, Frame, Surface
+
+FREE_SHARE = 0.025  # a direction that less than this share of the surface resists is free
+UNKNOWN_VARIANCE = 1e4  # square metres
+FEWEST_MATCHES = 30
+COARSE_SAMPLES = 1000
+MOST_ITERATIONS = 12
+
+
+@dataclass(frozen=True)
+class Alignment:
+    transform: Array  # target from source
+    covariance: Array
+    support: float  # share of the scan that fits, in the held direction where that is least
+    axis: Array  # the unit direction in the source's frame that the walls resist least
+    held_by: dict[str, float]  # each cue's information along the axis; empty if nothing holds it
+    free_axis: bool  # the walls alone do not hold it, as in a tunnel
+
+    @property
+    def information(self) -> Array:
+        return np.linalg.inv(self.covariance)
+
+
+def _own_jacobians(surfels: Array) -> Array:
+    normals = surfels[:, NORMAL : NORMAL + 3]
+    return np.hstack([np.cross(surfels[:, :3], normals), normals]).astype(float)
+
+
+class Directions:
+    """Motions, as columns that move the scan by about a metre: `held` by its walls, or `free`.
+
+    They come from the scan's own shape, so a bad guess cannot change them.
+    """
+
+    def __init__(self, frame: Frame) -> None:
+        outline = frame.outline[frame.outline[:, THICKNESS] < max(0.04, 0.3 * frame.spacing)]
+        scale = np.repeat([1 / frame.typical_range, 1.0], 3)
+        jacobians = _own_jacobians(outline) * scale
+        scatter = jacobians.T @ jacobians
+        shares, vectors = np.linalg.eigh(scatter / max(np.trace(scatter[3:, 3:]), 1))
+        free = vectors[:, shares < FREE_SHARE]
+        if free.shape[1] > 1:  # in a pipe, part the slide from the roll
+            free = free @ np.linalg.svd(free[:3])[2][::-1].T
+        self.slides = np.linalg.norm(free[3:], axis=0) > 0.8
+        self.free = scale[:, None] * free
+        self.held = scale[:, None] * vectors[:, shares >= FREE_SHARE]
+        axis = (
+            self.free[3:, np.argmax(self.slides)]
+            if self.slides.any()
+            else np.linalg.eigh(scatter[3:, 3:])[1][:, 0]
+        )
+        self.axis = axis / np.linalg.norm(axis)
+
+
+@dataclass(frozen=True)
+class _WallFit:
+    step: Array
+    covariance: Array  # along the held directions
+    residuals: Array  # infinite where unmatched
+
+
+def _fit_walls(
+    samples: Array, target: Surface, transform: Array, held: Array, slack: float, reach: float
+) -> _WallFit | None:
+    """One Gauss-Newton step along the held directions. `slack` is the misalignment to allow for."""
+    moved = apply(transform, samples[:, :3])
+    matches = target.match(moved, reach + 2 * slack)
+    terms = plane_terms(samples, moved, target.surfels, matches, transform[:3, :3].copy())
+    residuals, matched = terms[:, 6], terms[:, 7] > 0
+    if matched.sum() < FEWEST_MATCHES:
+        return None
+    variances = np.square(terms[:, 7]) + (0.3 * slack) ** 2 + ~matched
+    weights = robust_weights(residuals, 3 * np.sqrt(variances)) / variances
+    jacobians = terms[:, :6] @ held
+    weighted = jacobians.T * weights
+    inverse = np.linalg.inv(weighted @ jacobians + 1e-6 * weights.sum() * np.eye(held.shape[1]))
+    spread = weighted * residuals
+    return _WallFit(
+        -held @ inverse @ spread.sum(1),
+        CORRELATION * inverse @ spread @ spread.T @ inverse,
+        np.where(matched, residuals, np.inf),
+    )
+
+
+def _support(frame: Frame, fit: _WallFit, held: Array) -> float:
+    """Floor and ceiling fit at any heading, so count the fit where it is worst."""
+    tolerance = max(0.06, 0.4 * frame.spacing)
+    flat = frame.samples[:, THICKNESS] < tolerance / 2
+    jacobians = _own_jacobians(frame.samples[flat]) @ held
+    fitting = jacobians[np.abs(fit.residuals[flat]) < tolerance]
+    whole = jacobians.T @ jacobians + 1e-6 * np.eye(held.shape[1])
+    return float(np.linalg.eigvals(np.linalg.solve(whole, fitting.T @ fitting)).real.min())
+
+
+def _follow(
+    cues: list[Cue], target: Surface, transform: Array, reach: float
+) -> tuple[float, dict[str, float]]:
+    """The cues' joint step, and the information that each adds."""
+    information: dict[str, float] = {}
+    pull = 0.0
+    for cue in cues:
+        if step := cue.step(target, transform, reach):
+            information[cue.name] = information.get(cue.name, 0.0) + 1 / step.variance
+            pull += np.clip(step.length, -0.05, 0.05) / step.variance
+    return (pull / sum(information.values()) if information else 0.0), information
+
+
+def align(
+    frame: Frame, target: Surface, guess: Array, slack: float, window: float
+) -> Alignment | None:
+    """Refine target_from_source; None if the clouds do not meet.
+
+    `slack` is how far the guess may put points off their surfaces, and `window` how far it may be
+    wrong along a direction that the walls leave free.
+    """
+    directions = Directions(frame)
+    held, free = directions.held, directions.free.T
+    if not held.size:
+        return None
+    transform, reach, unit = orthonormal(guess), max(0.15, 2 * frame.spacing), frame.typical_range
+    sizes = np.repeat([unit, 1.0], 3)
+
+    coarse = evenly(frame.samples, COARSE_SAMPLES)
+    for _ in range(4 * MOST_ITERATIONS):
+        if (fit := _fit_walls(coarse, target, transform, held, slack, reach)) is None:
+            return None
+        transform = transform @ from_vector(fit.step)
+        if np.linalg.norm(fit.step * sizes) < 0.05 * slack + 0.005:
+            if slack < 0.08:
+                break
+            slack /= 2.5
+
+    proved = []
+    for twist in free:
+        offered = cues_along(frame.surfels, np.ascontiguousarray(twist))
+        transform, cues = search_along(offered, target, transform, twist, window, reach)
+        proved.append(cues)
+
+    for _ in range(MOST_ITERATIONS):
+        if (fit := _fit_walls(frame.samples, target, transform, held, 0.0, reach)) is None:
+            return None
+        followed = [_follow(cues, target, transform, reach) for cues in proved]
+        step = fit.step + np.array([length for length, _ in followed]) @ free
+        transform = transform @ from_vector(step)
+        if np.linalg.norm(step * sizes) < 0.012 * frame.spacing:
+            break
+
+    assert fit is not None
+    least_sigma = 0.015 * frame.spacing  # beam biases and sampling, which no averaging removes
+    covariance = held @ (fit.covariance + least_sigma**2 * np.eye(held.shape[1])) @ held.T
+    for twist, (_, information) in zip(free, followed, strict=True):
+        covariance += np.outer(twist, twist) / (sum(information.values()) or 1 / UNKNOWN_VARIANCE)
+    slides = [
+        information
+        for (_, information), slide in zip(followed, directions.slides, strict=True)
+        if slide
+    ]
+    by_walls = {GEOMETRY: 1 / float(directions.axis @ covariance[3:, 3:] @ directions.axis)}
+    return Alignment(
+        transform,
+        covariance,
+        _support(frame, fit, held),
+        directions.axis,
+        min(slides, key=lambda information: sum(information.values()), default=by_walls),
+        free_axis=bool(slides),
+    )
