@@ -31,7 +31,7 @@ class ModelConfig:
     blocks: int = 3
     distance_unit: float = 1.2
     patch_size: int = 64
-    node_matches: int = 192
+    node_matches: int = 256
     sinkhorn_iterations: int = 10
     match_radius: float = 0.24
     top_k: int = 2

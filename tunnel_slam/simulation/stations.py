@@ -35,9 +35,11 @@ def scattered_scans(spec: TunnelSpec, count: int) -> Iterator[tuple[Array, Array
         yield lidar.sweep(tunnel.world, poses, rng, carried).cloud(), poses[len(poses) // 2]
 
 
-def nearby_pairs(poses: list[Array]) -> list[tuple[int, int]]:
-    """Indices of the scans that are 1 to 4 m apart."""
-    nearest, farthest = PAIR_DISTANCE
+def nearby_pairs(
+    poses: list[Array], span: tuple[float, float] = PAIR_DISTANCE
+) -> list[tuple[int, int]]:
+    """Indices of the scans whose distance lies within `span`."""
+    nearest, farthest = span
     return [
         (i, j)
         for i, j in combinations(range(len(poses)), 2)

@@ -29,6 +29,10 @@ class SweepMotion:
     def faster_by(self, twist: Array) -> "SweepMotion":
         return SweepMotion(self.vectors + KNOTS[:, None] * twist)
 
+    def twist(self, seconds: float) -> Array:
+        before, after = _interpolate(self.vectors, seconds + np.array([-0.005, 0.005]))
+        return (after - before) / 0.01
+
     def at(self, seconds: float) -> Array:
         return from_vector(_interpolate(self.vectors, np.array([seconds]))[0])
 

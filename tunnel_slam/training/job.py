@@ -9,8 +9,9 @@ from tunnel_slam.formats.atomic import refuse_existing
 from tunnel_slam.progress import Progress, silent
 from tunnel_slam.registration.checkpoint import save_model
 from tunnel_slam.registration.geotransformer import GeoTransformer, ModelConfig
+from tunnel_slam.simulation.stations import PAIR_DISTANCE
 from tunnel_slam.training.loop import recall, train
-from tunnel_slam.training.pairs import Pair, simulated_pairs
+from tunnel_slam.training.pairs import TRAINING_SPAN, Pair, simulated_pairs
 
 CHECKPOINT_STEPS = 1000
 WORLDS_PER_VALIDATION_WORLD = 40
@@ -19,10 +20,12 @@ WORLDS_PER_VALIDATION_WORLD = 40
 Checkpointed = Callable[[int, float, float], None]
 
 
-def _pairs(worlds: range, voxel: float, progress: Progress) -> list[Pair]:
+def _pairs(
+    worlds: range, voxel: float, span: tuple[float, float], progress: Progress
+) -> list[Pair]:
     pairs = []
     for done, world in enumerate(worlds, 1):
-        pairs += simulated_pairs(world, voxel)
+        pairs += simulated_pairs(world, voxel, span)
         progress(done / len(worlds))
     return pairs
 
@@ -39,9 +42,9 @@ def train_on_simulation(
     refuse_existing(out)
     torch.manual_seed(0)
     model = GeoTransformer(ModelConfig()).to("cuda" if torch.cuda.is_available() else "cpu")
-    pairs = _pairs(range(worlds), model.config.voxel, simulating)
+    pairs = _pairs(range(worlds), model.config.voxel, TRAINING_SPAN, simulating)
     held_out = range(worlds, worlds + 1 + worlds // WORLDS_PER_VALIDATION_WORLD)
-    validation = _pairs(held_out, model.config.voxel, silent)[::3]
+    validation = _pairs(held_out, model.config.voxel, PAIR_DISTANCE, silent)[::3]
     losses = []
     for step in train(model, pairs, steps):
         losses.append(step.coarse_loss + step.fine_loss)

@@ -12,7 +12,7 @@ from tunnel_slam.registration.geotransformer import Encoded, GeoTransformer
 from tunnel_slam.training.losses import losses
 from tunnel_slam.training.pairs import Pair, augment
 
-LEARNING_RATE = 1.5e-3
+LEARNING_RATE = 1e-3
 WARM_UP_STEPS = 100
 SUCCESS = (0.3, math.radians(3))
 

@@ -1,0 +1,1 @@
+"""Scoring against a total station, and the report."""

@@ -1,0 +1,161 @@
+"""The report: one HTML page that needs no network."""
+
+import json
+from dataclasses import dataclass
+from html import escape
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+import numpy as np
+from plotly.offline import get_plotlyjs
+
+from tunnel_slam.evaluation.score import Score, describe
+from tunnel_slam.geometry import Array
+from tunnel_slam.pointops import evenly, voxel_means
+from tunnel_slam.results import CUES
+
+COLOURS = {
+    "estimate": "#0072b2",
+    "truth": "#d55e00",
+    "geometry": "#999999",
+    "reflectivity": "#56b4e9",
+    "camera": "#009e73",
+    "nothing": "#d55e00",
+}
+MOST_POINTS = 15_000
+Plot = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Run:
+    summary: dict[str, Any]
+    columns: dict[str, Array]  # of poses.csv
+    cloud: Array
+
+
+def _trace(name: str, x: Array, y: Array, colour: str, mode: str = "lines", **more: Any) -> Plot:
+    x, y = (np.round(evenly(values, MOST_POINTS).astype(float), 4).tolist() for values in (x, y))
+    style = {"line": {"color": colour, "width": 2}, "marker": {"color": colour, "size": 4}}
+    return {"name": name, "x": x, "y": y, "mode": mode} | style | more
+
+
+def _plot(title: str, traces: list[Plot], x: str, y: str, **y_axis: Any) -> Plot:
+    layout = {
+        "xaxis": {"title": {"text": x}, "zeroline": False},
+        "yaxis": {"title": {"text": y}, **y_axis},
+        "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
+        "showlegend": True,
+        "margin": {"l": 60, "r": 10, "t": 30, "b": 45},
+    }
+    return {"title": title, "data": traces, "layout": layout}
+
+
+def _walls(run: Run) -> Array:
+    """The map's slice a little above the track, within sight of it."""
+    x, y, z = (run.columns[name] for name in "xyz")
+    cloud = evenly(run.cloud, 400_000)
+    order = np.argsort(x) if np.ptp(x) > np.ptp(y) else np.argsort(y)
+    along, track = (cloud[:, 0], x) if np.ptp(x) > np.ptp(y) else (cloud[:, 1], y)
+    above = cloud[:, 2] - np.interp(along, track[order], z[order])
+    in_sight = (along > track.min() - 6) & (along < track.max() + 6)
+    return voxel_means(cloud[in_sight & (above > 0.5) & (above < 1.3), :3] * [1, 1, 0], 0.05)
+
+
+def _track_plot(run: Run | None, scored: Score | None) -> Plot:
+    traces = []
+    if run:
+        walls = _walls(run)
+        dots = {"color": "#c4c4c4", "size": 2}
+        traces.append(
+            _trace("map", walls[:, 0], walls[:, 1], "", "markers", marker=dots, hoverinfo="skip")
+        )
+    if scored:
+        rings = {"color": COLOURS["truth"], "size": 7, "symbol": "circle-open"}
+        traces.append(_trace("total station", *scored.truth[:, :2].T, "", "markers", marker=rings))
+        traces.append(_trace("estimated prism", *scored.estimate[:, :2].T, COLOURS["estimate"]))
+    elif run:
+        traces.append(_trace("estimate", run.columns["x"], run.columns["y"], COLOURS["estimate"]))
+    return _plot("The track from above", traces, "x (m)", "y (m)", scaleanchor="x", zeroline=False)
+
+
+def _error_plot(scored: Score) -> Plot:
+    traces = [
+        _trace(
+            "along the axis", scored.chainage, 1000 * scored.along, COLOURS["estimate"], "markers"
+        ),
+        _trace(
+            "across the axis", scored.chainage, 1000 * scored.across, COLOURS["truth"], "markers"
+        ),
+    ]
+    return _plot("Error against the total station", traces, "chainage (m)", "error (mm)")
+
+
+def _cue_plot(columns: dict[str, Array]) -> Plot:
+    """Each stretch's mean, so that stops and a return trip add no clutter."""
+    route = columns["chainage"]
+    width = max(np.ptp(route) / 200, 0.4)
+    places, stretch = np.unique(route // width, return_inverse=True)
+    shares = {cue: columns[cue] for cue in CUES} | {"nothing": columns["degenerate"]}
+    total = np.maximum(np.bincount(stretch, sum(shares.values())), 1e-9)
+    bars = {"type": "bar", "width": width}
+    traces = [
+        _trace(
+            cue,
+            (places + 0.5) * width,
+            100 * np.bincount(stretch, share) / total,
+            COLOURS[cue],
+            **bars,
+        )
+        for cue, share in shares.items()
+    ]
+    linked = route[columns["registrar"] > 0]
+    marker = {"color": "#222222", "size": 7, "symbol": "triangle-down"}
+    traces.append(
+        _trace("registrar factor", linked, np.full(len(linked), 106), "", "markers", marker=marker)
+    )
+    plot = _plot(
+        "What held the axis", traces, "chainage (m)", "share of information (%)", range=[0, 112]
+    )
+    plot["layout"]["barmode"] = "stack"
+    return plot
+
+
+def _sigma_plot(columns: dict[str, Array]) -> Plot:
+    trace = _trace(
+        "one sigma", columns["chainage"], 1000 * columns["sigma_along"], COLOURS["estimate"]
+    )
+    title = "Uncertainty along the axis, since the start"
+    return _plot(title, [trace], "chainage (m)", "sigma (mm)", rangemode="tozero")
+
+
+def _facts(run: Run) -> dict[str, str]:
+    summary = run.summary
+    factors = ", ".join(f"{count} {cue}" for cue, count in summary["factors"].items() if count)
+    return {
+        "scans": f"{summary['scans']}, {summary['degenerate_scans']} degenerate",
+        "travelled": f"{np.abs(np.diff(run.columns['chainage'])).sum():.1f} m",
+        "median time a scan": f"{summary['timings']['scan_median_ms']} ms",
+        "factors": factors or "none",
+    }
+
+
+def render_report(run: Run | None, scored: Score | None, title: str = "tunnel_slam report") -> str:
+    plots = [_track_plot(run, scored)]
+    plots += [_error_plot(scored)] if scored else []
+    plots += [_cue_plot(run.columns), _sigma_plot(run.columns)] if run else []
+    facts = (describe(scored.figures) if scored else {}) | (_facts(run) if run else {})
+    warnings = run.summary["warnings"] if run else []
+    page = files("tunnel_slam.evaluation").joinpath("report.html").read_text(encoding="utf-8")
+    return Template(page).substitute(
+        title=escape(title),
+        facts="".join(
+            f"<div><dt>{name}</dt><dd>{escape(text)}</dd></div>" for name, text in facts.items()
+        ),
+        warnings="".join(f"<li>{escape(warning)}</li>" for warning in warnings),
+        sections="".join(
+            f'<section><h2>{plot["title"]}</h2><div class="plot"></div></section>' for plot in plots
+        ),
+        plots=json.dumps(plots),
+        plotly=get_plotlyjs(),
+    )

@@ -1,0 +1,104 @@
+"""Point cloud files."""
+
+from collections.abc import Callable
+from datetime import date
+from pathlib import Path
+
+import laspy
+import numpy as np
+from natsort import natsorted, ns
+
+from tunnel_slam.errors import InputError
+from tunnel_slam.formats.atomic import atomic
+from tunnel_slam.formats.text import read_table
+from tunnel_slam.geometry import Array
+
+SHADE_NAMES = ("reflectivity", "intensity", "scalar_intensity")
+
+
+def _read_las(path: Path) -> Array:
+    try:
+        las = laspy.read(path)
+    except laspy.LaspyException as error:
+        raise ValueError(error) from error
+    return np.column_stack([las.x, las.y, las.z, las.intensity])
+
+
+def _read_with_open3d(path: Path) -> Array:
+    import open3d as o3d
+
+    with o3d.utility.VerbosityContextManager(o3d.utility.VerbosityLevel.Error):
+        cloud = o3d.t.io.read_point_cloud(str(path), format=path.suffix[1:].lower())
+    if cloud.is_empty():  # Open3D's only sign of failure
+        raise ValueError("it is empty or damaged")
+    fields = {name.lower(): values.numpy() for name, values in cloud.point.items()}
+    shade = [fields[name] for name in SHADE_NAMES if name in fields][:1]
+    return np.column_stack([fields["positions"], *shade])
+
+
+def _read_xyz(path: Path) -> Array:
+    table = read_table(path)
+    values = np.array(table.rows, float)
+    if len(table.header) == values.shape[1] and {"x", "y", "z"} <= set(table.header):
+        names = ["x", "y", "z", *[name for name in SHADE_NAMES if name in table.header][:1]]
+        return values[:, [table.header.index(name) for name in names]]
+    return values[:, : 3 if values.shape[1] == 6 else 4]  # six columns end in a colour or a normal
+
+
+READERS: dict[str, Callable[[Path], Array]] = {
+    ".pcd": _read_with_open3d,
+    ".ply": _read_with_open3d,
+    ".las": _read_las,
+    ".laz": _read_las,
+    ".bin": lambda path: np.fromfile(path, "<f4").reshape(-1, 4),
+    ".npy": lambda path: np.load(path, allow_pickle=False),
+    ".xyz": _read_xyz,
+    ".txt": _read_xyz,
+    ".csv": _read_xyz,
+}
+SCAN_SUFFIXES = tuple(suffix for suffix in READERS if suffix not in (".txt", ".csv"))
+
+
+def read_cloud(path: Path) -> Array:
+    """N x 3, or N x 4 with reflectivity."""
+    if not path.is_file():
+        raise InputError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
+    if path.suffix.lower() not in READERS:
+        raise InputError(f"{path} is not a cloud file ({', '.join(READERS)})")
+    try:
+        cloud = READERS[path.suffix.lower()](path)
+    except (OSError, ValueError, RuntimeError, EOFError) as error:
+        raise InputError(f"{path} cannot be read: {' '.join(str(error).split())}") from error
+    if cloud.ndim < 2 or cloud.shape[-1] not in (3, 4) or cloud.dtype.kind not in "fiu":
+        raise InputError(
+            f"{path} holds an array of shape {cloud.shape}, not N x 3 or N x 4 numbers"
+        )
+    return cloud.reshape(-1, cloud.shape[-1])
+
+
+def scan_files(folder: Path) -> list[Path]:
+    """A folder's scans, in natural order."""
+    files = [
+        path
+        for path in folder.iterdir()
+        if path.suffix.lower() in SCAN_SUFFIXES and not path.name.startswith(".")
+    ]
+    if len(kinds := sorted({path.suffix.lower() for path in files})) > 1:
+        raise InputError(
+            f"{folder} mixes {' and '.join(kinds)} files; keep the scans in a folder alone"
+        )
+    # Names that are stamps with a fraction sort by value: 10.25 comes before 10.5.
+    return natsorted(files, key=lambda path: path.stem, alg=ns.FLOAT | ns.NOEXP | ns.IGNORECASE)
+
+
+def write_laz(path: Path, cloud: Array) -> None:
+    """N x 4, to the millimetre. Reflectivity within 0 to 1 is stretched to 0 to 255."""
+    header = laspy.LasHeader(version="1.2", point_format=0)
+    header.scales, header.creation_date = np.full(3, 0.001), date(1970, 1, 1)  # so that runs repeat
+    header.offsets = np.round(cloud[0, :3].astype(float)) if len(cloud) else np.zeros(3)
+    las = laspy.LasData(header)
+    las.x, las.y, las.z = cloud[:, :3].T.astype(float)
+    shade = cloud[:, 3] * (255 if cloud[:, 3].max(initial=0) <= 1 else 1)
+    las.intensity = shade.round().clip(0, 65535).astype(np.uint16)
+    with atomic(path) as scratch:
+        las.write(scratch)

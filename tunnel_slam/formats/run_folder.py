@@ -1,0 +1,107 @@
+"""The files of a run."""
+
+import csv
+import io
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tunnel_slam.errors import InputError, OutputError
+from tunnel_slam.evaluation.report import Run, render_report
+from tunnel_slam.formats.atomic import write_text
+from tunnel_slam.formats.clouds import read_cloud, write_laz
+from tunnel_slam.formats.maps import write_map
+from tunnel_slam.formats.text import read_text
+from tunnel_slam.formats.trajectories import tum_cells, tum_line, write_trajectory
+from tunnel_slam.results import CUES, Estimate, Result
+from tunnel_slam.settings import Settings
+
+JOURNAL = "odometry.partial.tum"
+FILES = (
+    *("trajectory.tum", "odometry.tum", "poses.csv", "config.yaml"),
+    *("map", "map.laz", "report.html", "summary.json", JOURNAL),
+)
+POSE_COLUMNS = (
+    *("time", "x", "y", "z", "qx", "qy", "qz", "qw", "chainage", "sigma_along", "degenerate"),
+    *CUES,
+    *("registrar", "camera_gap", "tracking"),
+)
+
+
+def _poses_table(result: Result) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(POSE_COLUMNS)
+    rows = zip(
+        result.estimates, result.trajectory.poses, result.chainage, result.linked, strict=True
+    )
+    for estimate, pose, chainage, linked in rows:
+        gap = "" if estimate.camera_gap is None else f"{estimate.camera_gap:.4f}"
+        writer.writerow(
+            [
+                *tum_cells(estimate.stamp_ns, pose),
+                *(f"{chainage:.4f}", f"{estimate.sigma_along:.5f}", int(estimate.degenerate)),
+                *(f"{estimate.held_by.get(cue, 0.0):.3f}" for cue in CUES),
+                *(int(linked), gap, estimate.tracking),
+            ]
+        )
+    return text.getvalue()
+
+
+def _columns(table: str) -> dict[str, Any]:
+    rows = list(csv.DictReader(io.StringIO(table)))
+    return {name: np.array([row[name] for row in rows], float) for name in POSE_COLUMNS[:-2]}
+
+
+class RunFolder:
+    """Poses go to a journal as they come, so that even a killed run leaves them."""
+
+    def __init__(self, path: Path, overwrite: bool = False) -> None:
+        if path.exists() and not path.is_dir():
+            raise OutputError(f"{path} is a file, not a folder")
+        if not overwrite and (taken := [name for name in FILES if (path / name).exists()]):
+            raise OutputError(
+                f"{path} already holds {taken[0]}; choose another folder or add --overwrite"
+            )
+        self.path = path
+        self._journalling = False
+
+    def journal(self, estimate: Estimate) -> None:
+        if not self._journalling:
+            self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / JOURNAL).open("a" if self._journalling else "w") as journal:
+            journal.write(tum_line(estimate.stamp_ns, estimate.odom_pose))
+        self._journalling = True
+
+    def write(self, result: Result, settings: Settings) -> Run:
+        """summary.json comes last: with it, the folder is whole."""
+        path, table = self.path, _poses_table(result)
+        (path / "summary.json").unlink(missing_ok=True)
+        write_trajectory(path / "trajectory.tum", result.trajectory)
+        write_trajectory(path / "odometry.tum", result.odometry)
+        write_text(path / "poses.csv", table)
+        write_text(path / "config.yaml", settings.to_yaml())
+        write_map(path / "map", result.map)
+        cloud = result.map.merged(settings.map.voxel)
+        write_laz(path / "map.laz", cloud)
+        run = Run(result.summary, _columns(table), cloud)
+        write_text(path / "report.html", render_report(run, None))
+        write_text(path / "summary.json", json.dumps(result.summary, indent=2) + "\n")
+        (path / JOURNAL).unlink(missing_ok=True)
+        return run
+
+
+def read_run(path: Path) -> Run | None:
+    """None if the folder holds no whole run."""
+    if not all((path / name).exists() for name in ("summary.json", "poses.csv", "map.laz")):
+        return None
+    try:
+        summary, columns = (
+            json.loads(read_text(path / "summary.json")),
+            _columns(read_text(path / "poses.csv")),
+        )
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"summary.json or poses.csv in {path} is not as `run` wrote it") from error
+    return Run(summary, columns, read_cloud(path / "map.laz"))

@@ -1,0 +1,41 @@
+"""The tree of static transforms."""
+
+from typing import Any
+
+import numpy as np
+
+from tunnel_slam.formats.messages import frame_of, xyz
+from tunnel_slam.geometry import Array, from_quaternion, invert, rigid
+
+
+class StaticTree:
+    def __init__(self) -> None:
+        self._parents: dict[str, tuple[str, Array]] = {}
+
+    def __len__(self) -> int:
+        return len(self._parents)
+
+    def add(self, message: Any) -> None:
+        """Merge a TFMessage. A later transform of a child replaces the earlier one."""
+        for stamped in message.transforms:
+            turn, shift = stamped.transform.rotation, xyz(stamped.transform.translation)
+            quaternion = np.append(xyz(turn), turn.w)
+            if np.isfinite([*quaternion, *shift]).all() and quaternion.any():
+                pose = rigid(from_quaternion(quaternion), shift)
+                self._parents[stamped.child_frame_id.lstrip("/")] = frame_of(stamped), pose
+
+    def _ancestors(self, frame: str) -> dict[str, Array]:
+        """ancestor_from_frame, nearest first."""
+        found = {frame: np.eye(4)}
+        while frame in self._parents and self._parents[frame][0] not in found:
+            parent, parent_from_child = self._parents[frame]
+            found[parent], frame = parent_from_child @ found[frame], parent
+        return found
+
+    def lookup(self, target: str, source: str) -> Array | None:
+        """target_from_source; None if no static chain joins them."""
+        of_target = self._ancestors(target.lstrip("/"))
+        for ancestor, ancestor_from_source in self._ancestors(source.lstrip("/")).items():
+            if ancestor in of_target:
+                return invert(of_target[ancestor]) @ ancestor_from_source
+        return None

@@ -1,0 +1,61 @@
+"""Chooses a bag's input topics by their type."""
+
+from tunnel_slam.errors import InputError
+from tunnel_slam.formats.bags import Bag
+from tunnel_slam.settings import Settings, Topics
+
+LIDAR_IMAGES = ("range_image", "signal_image", "reflec_image", "nearir_image")
+
+
+def info_beside(image_topic: str) -> str:
+    """Where ROS cameras publish their calibration."""
+    return image_topic.removesuffix("/compressed").rpartition("/")[0] + "/camera_info"
+
+
+def choose(bag: Bag, what: str, candidates: list[str], asked: str, how: str) -> str:
+    """The topic asked for, or the only candidate, or "" if there is none."""
+    listing = ", ".join(candidates) or "none"
+    if asked:
+        for topic in candidates:
+            if topic.strip("/") == asked.strip("/"):
+                return topic
+        raise InputError(f"{bag.path} has no {what} topic {asked}; it has: {listing}")
+    if len(candidates) > 1:
+        raise InputError(f"{bag.path} has several {what} topics ({listing}); choose one with {how}")
+    return candidates[0] if candidates else ""
+
+
+def _choose_setting(
+    bag: Bag, what: str, candidates: list[str], settings: Settings, key: str
+) -> str:
+    return choose(bag, what, candidates, getattr(settings.topics, key), f"--set topics.{key}=NAME")
+
+
+def _camera(bag: Bag, settings: Settings) -> tuple[str, str]:
+    images, infos = bag.topics("Image", "CompressedImage"), bag.topics("CameraInfo")
+    if not settings.topics.image:
+        images = [t for t in images if not t.endswith((*LIDAR_IMAGES, "/compressedDepth"))]
+        images = [t for t in images if t.removesuffix("/compressed") not in set(images) - {t}]
+        images = [t for t in images if info_beside(t) in infos] or images[: None if infos else 1]
+    if not (image := _choose_setting(bag, "image", images, settings, "image")):
+        return "", ""
+    if not settings.topics.camera_info and info_beside(image) in infos:
+        return image, info_beside(image)
+    return image, _choose_setting(bag, "camera_info", infos, settings, "camera_info")
+
+
+def input_topics(bag: Bag, settings: Settings) -> Topics:
+    """An empty name means that the sensor is absent or switched off."""
+    points = _choose_setting(bag, "point cloud", bag.topics("PointCloud2"), settings, "points")
+    if not points:
+        packets = "; it holds raw packets, so replay them through the driver" * bool(
+            bag.topics("PacketMsg")
+        )
+        raise InputError(f"{bag.path} has no point cloud topic (sensor_msgs/PointCloud2){packets}")
+    imu = (
+        _choose_setting(bag, "IMU", bag.topics("Imu"), settings, "imu")
+        if settings.imu.enabled
+        else ""
+    )
+    image, camera_info = _camera(bag, settings) if settings.camera.enabled else ("", "")
+    return Topics(points=points, imu=imu, image=image, camera_info=camera_info)

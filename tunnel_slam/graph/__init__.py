@@ -1,0 +1,1 @@
+"""Sensor fusion in GTSAM."""

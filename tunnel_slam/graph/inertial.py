@@ -1,0 +1,84 @@
+"""The IMU's recent samples, as felt at the LiDAR."""
+
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunnel_slam.geometry import Array
+from tunnel_slam.sensors import GRAVITY, SECOND_NS, ImuSample
+
+LONGEST_GAP = 0.11  # seconds without a sample that may be bridged
+MOST_SAMPLES = 100_000
+LARGEST_READING = 1e3
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Seconds from a chosen instant, and N x 6 specific force and turn rate."""
+
+    times: Array
+    values: Array
+
+    def over(self, knots: Array) -> Array:
+        """The reading in the middle of each interval between knots."""
+        middles = (knots[1:] + knots[:-1]) / 2
+        return np.stack([np.interp(middles, self.times, column) for column in self.values.T], 1)
+
+    def noise(self) -> Array:
+        """Densities of the accelerometer's and the gyro's noise, vibration included."""
+        if len(self.times) < 4:
+            return np.zeros(2)
+        variances = np.square(np.diff(self.values, 2, axis=0)).mean(0).reshape(2, 3).mean(1) / 6
+        return np.sqrt(variances * (self.times[-1] - self.times[0]) / (len(self.times) - 1))
+
+
+class ImuLog:
+    def __init__(self) -> None:
+        self._stamps: list[int] = []
+        self._rows: list[Array] = []
+        self._force_unit: float | None = None
+
+    def add(self, sample: ImuSample) -> bool:
+        """False if the sample is unusable or out of order."""
+        row = np.concatenate([sample.acceleration, sample.angular_velocity], dtype=float)
+        if not np.abs(row).max() < LARGEST_READING:
+            return False
+        if self._stamps and sample.stamp_ns <= self._stamps[-1]:
+            if self._stamps[-1] - sample.stamp_ns < SECOND_NS:
+                return False
+            self._keep(slice(bisect_left(self._stamps, sample.stamp_ns)))  # a stray future stamp
+        if len(self._stamps) >= MOST_SAMPLES:
+            self._keep(slice(MOST_SAMPLES // 2, None))
+        self._stamps.append(sample.stamp_ns)
+        self._rows.append(row)
+        return True
+
+    def _keep(self, part: slice) -> None:
+        self._stamps, self._rows = self._stamps[part], self._rows[part]
+
+    def forget_before(self, stamp_ns: int) -> None:
+        self._keep(slice(bisect_left(self._stamps, stamp_ns), None))
+
+    def between(self, start_ns: int, end_ns: int, lidar_from_imu: Array) -> Readings | None:
+        """Readings timed from `start_ns`; None unless they cover the whole interval."""
+        first = max(bisect_right(self._stamps, start_ns) - 2, 0)
+        last = bisect_left(self._stamps, end_ns) + 1
+        times = (np.array(self._stamps[first:last], np.int64) - start_ns) / SECOND_NS
+        duration = (end_ns - start_ns) / SECOND_NS
+        near = (times > -LONGEST_GAP) & (times < duration + LONGEST_GAP)
+        if (
+            near.sum() < 2
+            or np.diff([0, *times[near].clip(0, duration), duration]).max() > LONGEST_GAP
+        ):
+            return None
+        times, values = times[near], np.array(self._rows[first:last])[near]
+        if self._force_unit is None:  # some drivers publish g rather than m/s^2
+            in_g = 0.5 < np.median(np.linalg.norm(values[:, :3], axis=1)) < 2
+            self._force_unit = GRAVITY if in_g else 1.0
+        rotation, lever = lidar_from_imu[:3, :3], lidar_from_imu[:3, 3]
+        force, turn = self._force_unit * values[:, :3] @ rotation.T, values[:, 3:] @ rotation.T
+        if lever @ lever > 0.05**2:  # nearer, the terms are smaller than the noise they add
+            spin_up = np.gradient(turn, times, axis=0)
+            force -= np.cross(spin_up, lever) + np.cross(turn, np.cross(turn, lever))
+        return Readings(times, np.hstack([force, turn]))

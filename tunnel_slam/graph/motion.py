@@ -1,0 +1,182 @@
+"""What ties one scan to the next: the IMU or, without it, the assumption of steady motion."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import gtsam
+import numpy as np
+
+from tunnel_slam.geometry import (
+    Array,
+    from_vector,
+    invert,
+    rigid,
+    rotation_exp,
+    separation,
+    to_vector,
+)
+from tunnel_slam.graph.inertial import ImuLog, Readings
+from tunnel_slam.graph.smoother import Smoother, State, as_bias
+from tunnel_slam.sensors import GRAVITY, SECOND_NS, Rig, Scan
+from tunnel_slam.tracking.deskew import KNOTS, SweepMotion
+from tunnel_slam.tracking.solver import Alignment
+
+# Noise densities of acceleration (m/s^2) and turn rate (rad/s), per root hertz.
+LEAST_IMU_NOISE = np.array([0.005, 0.0004])
+LEAST_STEADY_NOISE = np.array([0.6, 0.03])
+STEADY_HORIZON = 0.6  # seconds for which a turn is assumed to go on
+JUDGED_STEPS = 30
+
+
+@dataclass(frozen=True)
+class Prediction:
+    state: State
+    sweep: SweepMotion
+    seconds: float
+    readings: Readings | None
+    noise: Array
+    position_sigma: float
+    rotation_sigma: float
+    preintegrated: Any
+
+    @property
+    def inertial(self) -> bool:
+        return self.readings is not None
+
+
+def _preintegrate(readings: Readings | None, seconds: float, bias: Array, noise: Array) -> Any:
+    """Steady motion is an IMU that feels nothing, in a world without gravity."""
+    parameters = gtsam.PreintegrationParams.MakeSharedU(GRAVITY if readings else 0.0)
+    parameters.setAccelerometerCovariance(noise[0] ** 2 * np.eye(3))
+    parameters.setGyroscopeCovariance(noise[1] ** 2 * np.eye(3))
+    parameters.setIntegrationCovariance(1e-8 * np.eye(3))
+    result = gtsam.PreintegratedImuMeasurements(parameters, as_bias(bias))
+    if readings:
+        inner = readings.times[(readings.times > 1e-6) & (readings.times < seconds - 1e-6)]
+        knots = np.concatenate([[0], inner if len(inner) else [seconds / 2], [seconds]])
+        rows = readings.over(knots)
+    else:
+        knots, rows = np.linspace(0, seconds, 4), np.tile(bias, (3, 1))
+    for row, step in zip(rows, np.diff(knots), strict=True):
+        result.integrateMeasurement(row[:3], row[3:], step)
+    return result
+
+
+def _from_middle(increments: Array) -> Array:
+    sums = np.vstack([np.zeros(3), np.cumsum(increments, 0)])
+    return sums - sums[len(sums) // 2]
+
+
+def _inertial_sweep(readings: Readings, middle: float, state: State) -> SweepMotion:
+    step, body_from_world = KNOTS[1] - KNOTS[0], state.pose[:3, :3].T
+    felt = readings.over(middle + KNOTS) - state.bias
+    turned = _from_middle(felt[:, 3:] * step)
+    force = felt[:, :3] + np.cross((turned[1:] + turned[:-1]) / 2, felt[:, :3])
+    gained = _from_middle((force - GRAVITY * body_from_world[:, 2]) * step)
+    velocity = body_from_world @ state.velocity + (gained[1:] + gained[:-1]) / 2
+    return SweepMotion(np.hstack([turned, _from_middle(velocity * step)]))
+
+
+def _turn_to_level(up: Array) -> Array:
+    axis = np.cross(up, [0.0, 0.0, 1.0])
+    sine = float(np.linalg.norm(axis))
+    axis = axis / sine if sine > 1e-9 else np.array([1.0, 0.0, 0.0])
+    return rigid(rotation_exp(axis * math.atan2(sine, up[2])))
+
+
+class MotionModel:
+    """Predicts each scan, and learns from the misses how far to trust itself."""
+
+    def __init__(self, rig: Rig) -> None:
+        self.imu = ImuLog()
+        self.imu_contradicted = False
+        self._rig = rig
+        self._twist = np.zeros(6)
+        self._needed = {inertial: deque[Array](maxlen=7) for inertial in (False, True)}
+        self._vibration = np.zeros(2)
+        self._turns: deque[tuple[float, float]] = deque(maxlen=JUDGED_STEPS)
+
+    def _readings(self, start_ns: int, end_ns: int) -> Readings | None:
+        mounting = self._rig.lidar_from_imu
+        if mounting is None or self.imu_contradicted:
+            return None
+        return self.imu.between(start_ns, end_ns, mounting)
+
+    def first_sweep(self, scan: Scan, graph: Smoother) -> SweepMotion:
+        readings = self._readings(scan.middle_ns, scan.end_ns)
+        if readings is None:
+            return SweepMotion.steady(np.zeros(6))
+        self._level(readings, graph)
+        return _inertial_sweep(readings, 0.0, graph.newest)
+
+    def _level(self, readings: Readings, graph: Smoother) -> None:
+        if not graph.levelled:
+            graph.level(_turn_to_level(graph.newest.pose[:3, :3] @ readings.values[:, :3].mean(0)))
+
+    def predict(self, previous_ns: int, scan: Scan, graph: Smoother) -> Prediction:
+        seconds = (scan.middle_ns - previous_ns) / SECOND_NS
+        readings = self._readings(previous_ns, scan.end_ns)
+        self.imu.forget_before(previous_ns)
+        noise = LEAST_STEADY_NOISE
+        if readings:
+            self._level(readings, graph)
+            self._vibration += 0.2 * (readings.noise() - self._vibration)
+            noise = np.maximum(LEAST_IMU_NOISE, self._vibration)
+        if needed := self._needed[readings is not None]:
+            noise = np.maximum(noise, np.sort(needed, axis=0)[len(needed) // 2])
+        last = graph.newest
+        preintegrated = _preintegrate(readings, seconds, last.bias, noise)
+        if readings:
+            start = gtsam.NavState(gtsam.Pose3(last.pose), last.velocity)
+            end = preintegrated.predict(start, as_bias(last.bias))
+            state = State(end.pose().matrix(), end.velocity(), last.bias)
+            sweep = _inertial_sweep(readings, seconds, state)
+        else:
+            share = np.repeat([seconds * (seconds < STEADY_HORIZON), seconds], 3)
+            state = State(last.pose @ from_vector(self._twist * share), last.velocity, last.bias)
+            sweep = SweepMotion.steady(self._twist)
+        speed_variance = float(np.linalg.eigvalsh(graph.velocity_covariance)[-1])
+        position_sigma = math.sqrt(speed_variance * seconds**2 + noise[0] ** 2 * seconds**3 / 3)
+        rotation_sigma = noise[1] * math.sqrt(seconds) + 0.005 * seconds  # and the gyro's bias
+        return Prediction(
+            state, sweep, seconds, readings, noise, position_sigma, rotation_sigma, preintegrated
+        )
+
+    def reconcile(
+        self, prediction: Prediction, last: State, pose: Array, found: Alignment | None
+    ) -> Any:
+        """The preintegrated motion, loosened if the walls contradict it. `pose` is as tracked."""
+        if found is None:
+            return prediction.preintegrated
+        seconds, inertial = prediction.seconds, prediction.inertial
+        steady = rigid(last.pose[:3, :3], last.pose[:3, 3] + last.velocity * seconds)
+        miss = to_vector(invert(pose) @ (prediction.state.pose if inertial else steady))
+        if found.free_axis and (inertial or not found.held_by):
+            miss[3:] -= found.axis * (found.axis @ miss[3:])  # only walls may overrule an IMU
+        misses = np.array([np.linalg.norm(miss[3:]), np.linalg.norm(miss[:3])])
+        if inertial:
+            self._judge_gyro(misses[1], separation(last.pose, pose)[1])
+        unit_noise = np.array([math.sqrt(seconds**3 / 3), math.sqrt(seconds)])
+        needed = misses / unit_noise
+        if inertial:
+            measured = np.sqrt(np.median(np.diag(found.covariance).reshape(2, 3), axis=1))[::-1]
+            expected = measured + np.array([prediction.position_sigma, prediction.rotation_sigma])
+            explained = 4 * expected + np.array([0.005, 0.0])
+            needed *= misses > explained
+        self._needed[inertial].append(needed)
+        if (needed <= prediction.noise).all():
+            return prediction.preintegrated
+        noise = np.maximum(needed, prediction.noise)
+        return _preintegrate(prediction.readings, seconds, last.bias, noise)
+
+    def _judge_gyro(self, miss: float, turn: float) -> None:
+        """A gyro that does worse than assuming no turn has the wrong frame, unit or clock."""
+        self._turns.append((miss, turn))
+        misses, turns = np.array(self._turns).T
+        if np.count_nonzero(misses > np.maximum(turns, 0.01)) > JUDGED_STEPS // 3:
+            self.imu_contradicted = True
+
+    def advance(self, previous_from_newest: Array, seconds: float) -> None:
+        self._twist = to_vector(previous_from_newest) / seconds

@@ -1,0 +1,98 @@
+"""Turns the graph's LiDAR states at mid-sweep into poses of the base at the end of each scan."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunnel_slam.geometry import Array, adjoint, invert, orthonormal, rigid, yaw_rotation
+from tunnel_slam.graph.smoother import Smoother, State
+from tunnel_slam.results import Estimate
+from tunnel_slam.sensors import SECOND_NS, Rig, Trajectory
+from tunnel_slam.tracking.keyframe import Sweep
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the cues made of a scan."""
+
+    tracking: str
+    held_by: dict[str, float]
+    axis: Array | None = None  # in the LiDAR's frame; None: as before
+    camera_gap: float | None = None
+    turn_rate_sigma: float = 1.0
+
+
+@dataclass(frozen=True)
+class _SecondHalf:
+    """A sweep from its middle to its end, as it was deskewed."""
+
+    seconds: float
+    motion: Array
+    velocity: Array
+
+    def given(self, state: State) -> Array:
+        """middle_from_end, with the velocity that the graph has found since."""
+        surplus = state.pose[:3, :3].T @ state.velocity - self.velocity
+        return rigid(self.motion[:3, :3], self.motion[:3, 3] + surplus * self.seconds)
+
+
+class Logbook:
+    def __init__(self, rig: Rig) -> None:
+        self.estimates: list[Estimate] = []
+        self._rig = rig
+        self._halves: list[_SecondHalf] = []
+        self._odom_from_lidar: list[Array] = []
+        self._axis = np.eye(3)[0]
+        self._mounting = np.eye(4)
+        self._remounted = np.eye(4)
+
+    def _odom_pose(self, graph: Smoother, reference: int) -> Array:
+        """Only the motion since the keyframe enters, so corrections of the past cause no jump."""
+        pose, past = graph.newest.pose, self._odom_from_lidar
+        if past:
+            pose = orthonormal(past[reference] @ invert(graph.pose(reference)) @ pose)
+        if past and not np.array_equal(self._mounting, self._rig.base_from_lidar):
+            shift = invert(self._mounting) @ self._rig.base_from_lidar
+            self._remounted = self._remounted @ past[-1] @ shift @ invert(past[-1])
+        self._mounting = self._rig.base_from_lidar
+        past.append(pose)
+        return self._remounted @ pose
+
+    def enter(self, graph: Smoother, sweep: Sweep, reference: int, evidence: Evidence) -> Estimate:
+        state, scan = graph.newest, sweep.scan
+        seconds = (scan.end_ns - scan.middle_ns) / SECOND_NS
+        half = _SecondHalf(seconds, sweep.motion.at(seconds), sweep.motion.twist(0.0)[3:])
+        self._halves.append(half)
+        lidar_from_base = half.given(state) @ invert(self._rig.base_from_lidar)
+        to_base, lidar_from_world = adjoint(invert(lidar_from_base)), state.pose[:3, :3].T
+
+        twist = sweep.motion.twist(seconds)
+        twist[3:] += lidar_from_world @ state.velocity - half.velocity
+        twist_covariance = evidence.turn_rate_sigma**2 * np.eye(6)
+        twist_covariance[3:, 3:] = lidar_from_world @ graph.velocity_covariance @ lidar_from_world.T
+        self._axis = self._axis if evidence.axis is None else evidence.axis
+        estimate = Estimate(
+            scan.end_ns,
+            state.pose @ lidar_from_base,
+            self._odom_pose(graph, reference) @ lidar_from_base,
+            to_base @ graph.covariance @ to_base.T,
+            to_base @ twist,
+            to_base @ twist_covariance @ to_base.T,
+            to_base[:3, :3] @ self._axis,
+            math.sqrt(max(self._axis @ graph.covariance[3:, 3:] @ self._axis, 0.0)),
+            evidence.held_by,
+            evidence.tracking,
+            evidence.camera_gap,
+        )
+        self.estimates.append(estimate)
+        return estimate
+
+    def trajectory(self, states: list[State]) -> tuple[Trajectory, Array]:
+        """The base's poses, starting at the origin and heading along x, and the move that takes."""
+        ends = [s.pose @ half.given(s) for s, half in zip(states, self._halves, strict=False)]
+        poses = np.array(ends) @ invert(self._rig.base_from_lidar)
+        heading = yaw_rotation(math.atan2(poses[0, 1, 0], poses[0, 0, 0]))
+        map_from_world = invert(rigid(heading, poses[0, :3, 3]))
+        stamps = np.array([estimate.stamp_ns for estimate in self.estimates], np.int64)
+        return Trajectory(stamps, map_from_world @ poses[: len(stamps)]), map_from_world

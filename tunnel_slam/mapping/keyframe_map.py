@@ -1,0 +1,54 @@
+"""The map: a thinned cloud for each keyframe, which moves with it when the graph does."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunnel_slam.geometry import Array, apply
+from tunnel_slam.pointops import voxel_means
+
+OWN_BODY = 1.0  # metres; nearer returns would smear the robot along the map
+MERGE_POINTS = 4_000_000
+
+
+@dataclass(frozen=True)
+class Submap:
+    """Points in the LiDAR's frame as 16-bit multiples of `unit` metres."""
+
+    stamp_ns: int
+    unit: float
+    points: Array
+    reflectivity: Array
+
+    @classmethod
+    def of(cls, stamp_ns: int, cloud: Array, typical_range: float, voxel: float) -> "Submap":
+        thinned = voxel_means(cloud, voxel)
+        squares = np.einsum("ij,ij->i", thinned[:, :3], thinned[:, :3])
+        thinned = thinned.compress(squares > min(OWN_BODY, 0.4 * typical_range) ** 2, axis=0)
+        unit = float(np.sqrt(squares.max(initial=1.0))) / 32000
+        reflectivity = thinned[:, 3].clip(0, np.finfo(np.float16).max).astype(np.float16)
+        return cls(stamp_ns, unit, np.round(thinned[:, :3] / unit).astype(np.int16), reflectivity)
+
+    def cloud(self, pose: Array) -> Array:
+        """N x 4, in the frame that `pose` leads to."""
+        points = apply(pose, self.points * np.float32(self.unit))
+        return np.column_stack([points, self.reflectivity])
+
+
+@dataclass(frozen=True)
+class KeyframeMap:
+    submaps: list[Submap]
+    poses: list[Array]  # map_from_lidar
+
+    def merged(self, voxel: float) -> Array:
+        """N x 4 with reflectivity, about one point a voxel."""
+        done: list[Array] = []
+        batch: list[Array] = [np.empty((0, 4), np.float32)]
+        count = 0
+        for submap, pose in zip(self.submaps, self.poses, strict=True):
+            batch.append(submap.cloud(pose))
+            count += len(submap.points)
+            if count > MERGE_POINTS:
+                done.append(voxel_means(np.concatenate(batch), voxel))
+                batch, count = [], 0
+        return voxel_means(np.concatenate(done + batch), voxel)

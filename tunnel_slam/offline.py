@@ -1,0 +1,38 @@
+"""A whole run: a recording in, a folder of results out."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from tunnel_slam.evaluation.report import Run
+from tunnel_slam.formats.run_folder import RunFolder
+from tunnel_slam.progress import Progress, silent
+from tunnel_slam.replay import replay
+from tunnel_slam.settings import Settings
+from tunnel_slam.slam import Slam
+
+
+def run_recording(
+    recording: Path,
+    out: Path,
+    settings: Settings | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+    interrupted: Callable[[], bool] = lambda: False,
+) -> Run:
+    """Once `interrupted` says so, the run ends after the current scan and writes what it has."""
+    began = time.perf_counter()
+    folder, slam = RunFolder(out, overwrite), Slam(settings)
+    stopped = False
+    with replay(recording, slam) as (total, steps):
+        for done, estimate in enumerate(steps, 1):
+            if estimate:
+                folder.journal(estimate)
+            progress(done / total)
+            if stopped := interrupted():
+                slam.warn(f"the run was interrupted after {done} of {total} scans")
+                break
+    result = slam.finish()
+    result.summary["interrupted"] = stopped
+    result.summary["timings"]["total_s"] = round(time.perf_counter() - began, 2)
+    return folder.write(result, slam.settings)

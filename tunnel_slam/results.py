@@ -1,0 +1,71 @@
+"""What `Slam` returns: an estimate for each scan, and the result of the whole run."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tunnel_slam.geometry import Array
+from tunnel_slam.mapping.keyframe_map import KeyframeMap
+from tunnel_slam.sensors import Trajectory
+
+CUES = ("geometry", "reflectivity", "camera")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The base at the end of a scan. Six-vectors are (rotation, translation) in its own frame."""
+
+    stamp_ns: int
+    pose: Array  # map_from_base
+    odom_pose: Array  # odom_from_base, which never jumps
+    covariance: Array  # of the pose, since the start
+    twist: Array
+    twist_covariance: Array
+    axis: Array  # the direction that the walls resist least, in the base's frame
+    sigma_along: float  # metres along `axis`, since the start
+    held_by: dict[str, float]  # each cue's share of the information along `axis`
+    tracking: str  # tracked, recovered or lost
+    camera_gap: float | None  # metres between the camera's motion and the LiDAR's
+
+    @property
+    def degenerate(self) -> bool:
+        """Nothing but prediction holds the axis."""
+        return not self.held_by
+
+
+@dataclass(frozen=True)
+class Result:
+    trajectory: Trajectory  # optimised with all the data
+    estimates: list[Estimate]  # as known at the time
+    linked: Array  # for each scan, whether a registrar factor ends at it
+    map: KeyframeMap
+    summary: dict[str, Any]
+
+    @property
+    def odometry(self) -> Trajectory:
+        poses = np.array([estimate.odom_pose for estimate in self.estimates])
+        return Trajectory(self.trajectory.stamps_ns, poses)
+
+    @property
+    def chainage(self) -> Array:
+        return chainage(self.trajectory.positions)
+
+
+def chainage(positions: Array, step: float = 0.25) -> Array:
+    """Metres along the route. Backing up counts down, and jitter while parked counts for nothing."""
+    result = np.zeros(len(positions))
+    mark, at_mark, heading, waiting = positions[0], 0.0, None, 0
+    for index, position in enumerate(positions):
+        offset = position - mark
+        distance = float(np.linalg.norm(offset))
+        if distance > step or (index == len(positions) - 1 and heading is None and distance):
+            backwards = heading is not None and offset @ heading < -0.5 * distance
+            heading = offset / (-distance if backwards else distance)
+            result[waiting : index + 1] = (
+                at_mark + (positions[waiting : index + 1] - mark) @ heading
+            )
+            mark, at_mark, waiting = position, result[index], index + 1
+    if heading is not None:
+        result[waiting:] = at_mark + (positions[waiting:] - mark) @ heading
+    return result

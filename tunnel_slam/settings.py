@@ -1,0 +1,144 @@
+"""The one schema behind YAML files, `--set`, ROS parameters and the reference page."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic.fields import FieldInfo
+
+from tunnel_slam.errors import SettingsError
+from tunnel_slam.formats.text import read_text
+
+NODE_NAMES = ("tunnel_slam", "/tunnel_slam", "/**")
+
+
+class Group(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Input(Group):
+    rate: float = Field(10.0, ge=0.001, le=1000, description="Scans a second in a folder of scans.")
+    min_range: float = Field(0.5, ge=0, description="Nearer returns are ignored (m).")
+    max_range: float = Field(100.0, gt=0, le=2000, description="Farther returns are ignored (m).")
+
+
+class Topics(Group):
+    points: str = Field("", description="Empty: a bag's only cloud topic; live, `/ouster/points`.")
+    imu: str = Field("", description="Empty: a bag's only IMU topic; live, `/ouster/imu`.")
+    image: str = Field("", description="Empty: a bag's only camera; live, `/camera/image_raw`.")
+    camera_info: str = Field("", description="Empty: `camera_info` beside the image topic.")
+
+
+class Frames(Group):
+    map: str = Field("map", min_length=1, description="The optimised world frame.")
+    odom: str = Field("odom", min_length=1, description="The continuous world frame.")
+    base: str = Field("base_link", min_length=1, description="The frame whose pose is reported.")
+
+
+class Imu(Group):
+    enabled: bool = Field(True, description="Use the IMU, if there is one.")
+
+
+class Camera(Group):
+    enabled: bool = Field(True, description="Use the camera, if there is one.")
+
+
+class Registrar(Group):
+    enabled: bool = Field(True, description="Use global registration, for factors and recovery.")
+    weights: str = Field("", description="A file from `tunnel-slam train`. Empty: the shipped one.")
+
+
+class Map(Group):
+    keyframe_distance: float = Field(1.0, ge=0.1, le=2, description="Most travel a keyframe (m).")
+    voxel: float = Field(0.08, ge=0.01, le=5, description="Point spacing of the saved map (m).")
+
+
+class Node(Group):
+    out: str = Field(
+        "~/.ros/tunnel_slam", min_length=1, description="Each run gets a dated folder in here."
+    )
+    publish_odom_tf: bool = Field(
+        True, description="False if the robot publishes `odom` -> `base_link` itself."
+    )
+
+
+class Settings(Group):
+    input: Input = Input.model_validate({})
+    topics: Topics = Topics.model_validate({})
+    frames: Frames = Frames.model_validate({})
+    imu: Imu = Imu.model_validate({})
+    camera: Camera = Camera.model_validate({})
+    registrar: Registrar = Registrar.model_validate({})
+    map: Map = Map.model_validate({})
+    node: Node = Node.model_validate({})
+
+    @classmethod
+    def fields(cls) -> dict[str, FieldInfo]:
+        """Every setting, by its dotted name."""
+        return {
+            f"{group}.{name}": field
+            for group, info in cls.model_fields.items()
+            for name, field in type(info.default).model_fields.items()
+        }
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> "Settings":
+        """Settings from nested or dotted keys, such as `{"camera.enabled": False}`."""
+        known = cls.fields()
+        nested: dict[str, dict[str, Any]] = {}
+        for key, value in _flatten(values):
+            if key not in known:
+                close = get_close_matches(key, known, 1)
+                hint = f"did you mean '{close[0]}'?" if close else "see docs/settings.md"
+                raise SettingsError(f"unknown setting '{key}'; {hint}")
+            group, name = key.split(".")
+            nested.setdefault(group, {})[name] = value
+        try:
+            settings = cls.model_validate(nested)
+        except ValidationError as error:
+            first = error.errors()[0]
+            key = ".".join(map(str, first["loc"]))
+            raise SettingsError(f"setting {key}={first['input']!r}: {first['msg']}") from error
+        if settings.input.min_range >= settings.input.max_range:
+            raise SettingsError("setting input.min_range must be less than input.max_range")
+        return settings
+
+    def to_yaml(self) -> str:
+        return yaml.safe_dump(self.model_dump(), sort_keys=False)
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        name = prefix + str(key).strip().lower()
+        if isinstance(value, Mapping) and not prefix:
+            yield from _flatten(value, f"{name}.")
+        elif value is not None:
+            yield name, value
+
+
+def read_values(path: Path) -> dict[str, Any]:
+    """The dotted keys of a YAML file, plain or in the layout of ROS parameters."""
+    try:
+        values = yaml.safe_load(read_text(path)) or {}
+    except yaml.YAMLError as error:
+        raise SettingsError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    for node in NODE_NAMES:
+        if isinstance(values, dict) and isinstance(values.get(node), dict):
+            values = values[node].get("ros__parameters") or {}
+    if not isinstance(values, dict):
+        raise SettingsError(f"{path} must hold 'key: value' lines")
+    return dict(_flatten(values))
+
+
+def load_settings(path: Path | None = None, assignments: Iterable[str] = ()) -> Settings:
+    """The defaults, overridden by a file and then by KEY=VALUE texts."""
+    values = read_values(path) if path else {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise SettingsError(f"'{assignment}' is not of the form KEY=VALUE")
+        values[key.strip().lower()] = value.strip()
+    return Settings.of(values)

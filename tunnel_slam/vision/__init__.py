@@ -1,0 +1,1 @@
+"""Camera motion from tracked features with LiDAR depth."""
