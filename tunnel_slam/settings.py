@@ -1,6 +1,6 @@
 """The one schema behind YAML files, `--set`, ROS parameters and the reference page."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
 
 from tunnel_slam.errors import SettingsError
-from tunnel_slam.formats.text import read_text
-
-NODE_NAMES = ("tunnel_slam", "/tunnel_slam", "/**")
+from tunnel_slam.formats.config import flatten, read_values
 
 
 class Group(BaseModel):
@@ -89,7 +87,7 @@ class Settings(Group):
         """Settings from nested or dotted keys, such as `{"camera.enabled": False}`."""
         known = cls.fields()
         nested: dict[str, dict[str, Any]] = {}
-        for key, value in _flatten(values):
+        for key, value in flatten(values):
             if key not in known:
                 close = get_close_matches(key, known, 1)
                 hint = f"did you mean '{close[0]}'?" if close else "see docs/settings.md"
@@ -108,29 +106,6 @@ class Settings(Group):
 
     def to_yaml(self) -> str:
         return yaml.safe_dump(self.model_dump(), sort_keys=False)
-
-
-def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        name = prefix + str(key).strip().lower()
-        if isinstance(value, Mapping) and not prefix:
-            yield from _flatten(value, f"{name}.")
-        elif value is not None:
-            yield name, value
-
-
-def read_values(path: Path) -> dict[str, Any]:
-    """The dotted keys of a YAML file, plain or in the layout of ROS parameters."""
-    try:
-        values = yaml.safe_load(read_text(path)) or {}
-    except yaml.YAMLError as error:
-        raise SettingsError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-    for node in NODE_NAMES:
-        if isinstance(values, dict) and isinstance(values.get(node), dict):
-            values = values[node].get("ros__parameters") or {}
-    if not isinstance(values, dict):
-        raise SettingsError(f"{path} must hold 'key: value' lines")
-    return dict(_flatten(values))
 
 
 def load_settings(path: Path | None = None, assignments: Iterable[str] = ()) -> Settings:

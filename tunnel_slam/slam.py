@@ -3,21 +3,21 @@
 import math
 import time
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tunnel_slam.errors import InputError
-from tunnel_slam.geometry import Array, adjoint, invert, rigid, separation, to_vector, yaw_rotation
+from tunnel_slam.geometry import Array, invert, rigid, separation
 from tunnel_slam.graph.motion import MotionModel, Prediction
 from tunnel_slam.graph.smoother import Edge, Smoother, State
 from tunnel_slam.logbook import Evidence, Logbook
 from tunnel_slam.mapping.keyframe_map import KeyframeMap, Submap
 from tunnel_slam.registration.keyframe_links import KeyframeLinks
 from tunnel_slam.results import Estimate, Result
-from tunnel_slam.sensors import SECOND_NS, Image, ImuSample, Rig, Scan, Trajectory
+from tunnel_slam.sensors import SECOND_NS, Image, ImuSample, Rig, Scan
 from tunnel_slam.settings import Settings
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
 from tunnel_slam.tracking.solver import Alignment
@@ -219,6 +219,11 @@ class Slam:
                 "the IMU contradicts the scans and was left out; check its mounting and clock"
             )
         return self._logbook.enter(self._graph, sweep, reference, evidence)
+
+    @property
+    def sweep_pose(self) -> Array:
+        """map_from_lidar for the points of `sweep`."""
+        return self._graph.newest.pose
 
     def current_map(self) -> KeyframeMap:
         """The keyframes so far, where the graph now puts them."""

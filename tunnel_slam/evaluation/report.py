@@ -33,6 +33,16 @@ class Run:
     columns: dict[str, Array]  # of poses.csv
     cloud: Array
 
+    def facts(self) -> dict[str, str]:
+        summary = self.summary
+        factors = ", ".join(f"{count} {cue}" for cue, count in summary["factors"].items() if count)
+        return {
+            "scans": f"{summary['scans']}, {summary['degenerate_scans']} degenerate",
+            "travelled": f"{np.abs(np.diff(self.columns['chainage'])).sum():.1f} m",
+            "median time a scan": f"{summary['timings']['scan_median_ms']} ms",
+            "factors": factors or "none",
+        }
+
 
 def _trace(name: str, x: Array, y: Array, colour: str, mode: str = "lines", **more: Any) -> Plot:
     x, y = (np.round(evenly(values, MOST_POINTS).astype(float), 4).tolist() for values in (x, y))
@@ -129,22 +139,11 @@ def _sigma_plot(columns: dict[str, Array]) -> Plot:
     return _plot(title, [trace], "chainage (m)", "sigma (mm)", rangemode="tozero")
 
 
-def _facts(run: Run) -> dict[str, str]:
-    summary = run.summary
-    factors = ", ".join(f"{count} {cue}" for cue, count in summary["factors"].items() if count)
-    return {
-        "scans": f"{summary['scans']}, {summary['degenerate_scans']} degenerate",
-        "travelled": f"{np.abs(np.diff(run.columns['chainage'])).sum():.1f} m",
-        "median time a scan": f"{summary['timings']['scan_median_ms']} ms",
-        "factors": factors or "none",
-    }
-
-
 def render_report(run: Run | None, scored: Score | None, title: str = "tunnel_slam report") -> str:
     plots = [_track_plot(run, scored)]
     plots += [_error_plot(scored)] if scored else []
     plots += [_cue_plot(run.columns), _sigma_plot(run.columns)] if run else []
-    facts = (describe(scored.figures) if scored else {}) | (_facts(run) if run else {})
+    facts = (describe(scored.figures) if scored else {}) | (run.facts() if run else {})
     warnings = run.summary["warnings"] if run else []
     page = files("tunnel_slam.evaluation").joinpath("report.html").read_text(encoding="utf-8")
     return Template(page).substitute(

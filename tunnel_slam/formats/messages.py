@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from tunnel_slam.errors import InputError
-from tunnel_slam.geometry import Array
+from tunnel_slam.geometry import Array, from_quaternion, rigid
 from tunnel_slam.sensors import SECOND_NS, Camera, Image, ImuSample, Scan
 
 FIELD_TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 8: "f8"}
@@ -37,6 +37,12 @@ def frame_of(message: Any) -> str:
 
 def xyz(vector: Any) -> Array:
     return np.array([vector.x, vector.y, vector.z])
+
+
+def transform_of(stamped: Any) -> Array:
+    """parent_from_child of a TransformStamped."""
+    turn = stamped.transform.rotation
+    return rigid(from_quaternion([*xyz(turn), turn.w]), xyz(stamped.transform.translation))
 
 
 def _field(cloud: Any, names: tuple[str, ...]) -> Array | None:

@@ -4,24 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from tunnel_slam.formats.messages import frame_of, xyz
-from tunnel_slam.geometry import Array, from_quaternion, invert, rigid
+from tunnel_slam.formats.messages import frame_of, transform_of
+from tunnel_slam.geometry import Array, invert
 
 
 class StaticTree:
     def __init__(self) -> None:
         self._parents: dict[str, tuple[str, Array]] = {}
 
-    def __len__(self) -> int:
-        return len(self._parents)
-
     def add(self, message: Any) -> None:
         """Merge a TFMessage. A later transform of a child replaces the earlier one."""
         for stamped in message.transforms:
-            turn, shift = stamped.transform.rotation, xyz(stamped.transform.translation)
-            quaternion = np.append(xyz(turn), turn.w)
-            if np.isfinite([*quaternion, *shift]).all() and quaternion.any():
-                pose = rigid(from_quaternion(quaternion), shift)
+            with np.errstate(invalid="ignore"):
+                pose = transform_of(stamped)
+            if np.isfinite(pose).all():
                 self._parents[stamped.child_frame_id.lstrip("/")] = frame_of(stamped), pose
 
     def _ancestors(self, frame: str) -> dict[str, Array]:

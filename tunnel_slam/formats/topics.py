@@ -2,14 +2,10 @@
 
 from tunnel_slam.errors import InputError
 from tunnel_slam.formats.bags import Bag
+from tunnel_slam.formats.config import info_beside
 from tunnel_slam.settings import Settings, Topics
 
 LIDAR_IMAGES = ("range_image", "signal_image", "reflec_image", "nearir_image")
-
-
-def info_beside(image_topic: str) -> str:
-    """Where ROS cameras publish their calibration."""
-    return image_topic.removesuffix("/compressed").rpartition("/")[0] + "/camera_info"
 
 
 def choose(bag: Bag, what: str, candidates: list[str], asked: str, how: str) -> str:

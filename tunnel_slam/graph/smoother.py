@@ -18,7 +18,7 @@ WINDOW, OVERLAP = 600, 100  # scans
 FIRST_SPEED_SIGMA = 5.0
 BIAS_SIGMAS = np.repeat([0.15, 0.02], 3)  # accelerometer, gyro
 BIAS_WALK = np.repeat([1e-3, 5e-5], 3)  # per root second
-TILT_SIGMA = 0.2
+TILT_SIGMA = 0.05  # the first readings may include acceleration
 PINNED = 1e-5
 SOLVER_ERRORS = (RuntimeError, IndexError, ValueError)
 
@@ -191,6 +191,7 @@ class Smoother:
         parameters = gtsam.ISAM2Params()
         parameters.setRelinearizeThreshold(0.02)
         parameters.relinearizeSkip = 1
+        parameters.setFactorization("QR")  # Cholesky fails once the axis is metres uncertain
         self._isam = gtsam.ISAM2(parameters)
         self._carried = self._nodes[first].covariance
         self._update(*self._begin(first))
@@ -233,6 +234,7 @@ class Smoother:
             parameters.setMaxIterations(8)
             parameters.setRelativeErrorTol(1e-3)
             parameters.setlambdaInitial(1e-9)
+            parameters.setLinearSolverType("MULTIFRONTAL_QR")
             values = gtsam.LevenbergMarquardtOptimizer(*self._begin(0), parameters).optimize()
             for number, node in enumerate(self._nodes):
                 node.state = _state(values, number)

@@ -29,16 +29,23 @@ class Submap:
         reflectivity = thinned[:, 3].clip(0, np.finfo(np.float16).max).astype(np.float16)
         return cls(stamp_ns, unit, np.round(thinned[:, :3] / unit).astype(np.int16), reflectivity)
 
-    def cloud(self, pose: Array) -> Array:
+    def cloud(self, pose: Array, step: int = 1) -> Array:
         """N x 4, in the frame that `pose` leads to."""
-        points = apply(pose, self.points * np.float32(self.unit))
-        return np.column_stack([points, self.reflectivity])
+        points = apply(pose, self.points[::step] * np.float32(self.unit))
+        return np.column_stack([points, self.reflectivity[::step]])
 
 
 @dataclass(frozen=True)
 class KeyframeMap:
     submaps: list[Submap]
     poses: list[Array]  # map_from_lidar
+
+    def preview(self, most: int) -> Array:
+        """N x 4, thinned to about `most` points at a cost that does not grow with their number."""
+        step = 1 + sum(len(submap.points) for submap in self.submaps) // most
+        return np.concatenate(
+            [s.cloud(pose, step) for s, pose in zip(self.submaps, self.poses, strict=True)]
+        )
 
     def merged(self, voxel: float) -> Array:
         """N x 4 with reflectivity, about one point a voxel."""

@@ -25,7 +25,6 @@ LEAST_SUPPORT = 0.4
 MODEL_ERROR = 0.35  # metres within which refinement looks for the true place
 AGREEMENT = (0.1, math.radians(2))
 PATIENCE = 4  # failures in a row, after which only every so many keyframes are tried
-FPFH_VOXELS_PER_RANGE = 16
 
 
 @dataclass
@@ -109,20 +108,13 @@ class KeyframeLinks:
     def propose(self, source: Sweep, target: Sweep, in_tunnel: bool) -> Iterator[Array]:
         """Guesses at target_from_source for a tracker that is lost."""
         if in_tunnel:
-            found = self._worker.submit(self._learned_guesses, source, target).result()
+            yield from self._worker.submit(
+                lambda: self._model().guesses(source.cloud, target.cloud)
+            ).result()
         else:
-            from tunnel_slam.registration.fpfh import fpfh_hypotheses
+            from tunnel_slam.registration.fpfh import fpfh_guesses
 
-            voxel = source.frame.typical_range / FPFH_VOXELS_PER_RANGE
-            found = [
-                guess.transform for guess in fpfh_hypotheses(source.cloud, target.cloud, voxel)
-            ]
-        yield from found
-
-    def _learned_guesses(self, source: Sweep, target: Sweep) -> list[Array]:
-        model = self._model()
-        found = model.hypotheses(model.describe(source.cloud), model.describe(target.cloud))
-        return [guess.transform for guess in sorted(found, key=lambda guess: -guess.score)]
+            yield from fpfh_guesses(source.cloud, target.cloud, source.frame.typical_range)
 
 
 def _verified(later: Keyframe, earlier: Keyframe, proposed: Array, tracked: Array) -> Edge | None:

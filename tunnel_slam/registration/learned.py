@@ -51,3 +51,8 @@ class TunnelRegistrar:
                 yield Hypothesis(
                     target_from_view @ found.transform @ view.view_from_scan, found.score
                 )
+
+    def guesses(self, source: Array, target: Array) -> list[Array]:
+        """target_from_source for two clouds, the likelier heading first."""
+        found = self.hypotheses(self.describe(source), self.describe(target))
+        return [guess.transform for guess in sorted(found, key=lambda guess: -guess.score)]

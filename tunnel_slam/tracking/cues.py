@@ -11,7 +11,7 @@ import numpy as np
 
 from tunnel_slam.geometry import Array, apply
 from tunnel_slam.pointops import evenly, kernel, voxel_labels
-from tunnel_slam.tracking.residuals import cue_terms, robust_weights
+from tunnel_slam.tracking.residuals import cue_terms, lighting_terms, robust_weights
 from tunnel_slam.tracking.surfels import GRADIENT, NORMAL, THICKNESS, Surface
 
 GEOMETRY, REFLECTIVITY = "geometry", "reflectivity"
@@ -19,6 +19,7 @@ OWN_BODY = 1.3  # metres; nearer returns may be the robot itself
 FACING = 0.6  # the least cosine between a normal or a gradient and the direction
 CORRELATION = 4.0  # neighbouring surfels share pixels, so they are fewer than they seem
 OBJECT_SIZE = 2.0
+LIGHTING_PATCH = 1.0
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,13 @@ def _slopes(surfels: Array, twist: Array) -> Array:
 
 
 class Cue:
-    """A pattern spread over the walls: stains, or the relief of rough rock."""
+    """A pattern spread over the walls, such as the relief of rough rock."""
 
     least_peak = 0.22  # share of the source's slopes that the target must reproduce
+    least_standing_peak = 0.35  # what is left of the lighting reproduces some of them
     fewest = 150
     profile_samples = 400
+    vector = NORMAL
 
     def __init__(self, name: str, surfels: Array, twist: Array, least_sigma: float) -> None:
         self.name = name
@@ -72,7 +75,8 @@ class Cue:
 
     def _terms(
         self, target: Surface, transform: Array, shifts: Array, most: int, reach: float
-    ) -> Array:
+    ) -> tuple[Array, Array]:
+        """Own slope, the target's slope and the residual, each shifts x surfels; and the matches."""
         surfels, flow = evenly(self._surfels, most), evenly(self._flow, most)
         rotation = transform[:3, :3].copy()
         heading = flow @ rotation.T.astype(np.float32)
@@ -80,11 +84,13 @@ class Cue:
             apply(transform, surfels[:, :3]) + shifts[:, None, None].astype(np.float32) * heading
         )
         moved = moved.reshape(-1, 3)
-        vector = GRADIENT if self.name == REFLECTIVITY else NORMAL
-        terms = cue_terms(
-            surfels, flow, moved, target.surfels, target.match(moved, reach), rotation, vector
-        )
-        return terms.reshape(len(shifts), -1, 3).transpose(2, 0, 1)
+        matches = target.match(moved, reach)
+        terms = cue_terms(surfels, flow, moved, target.surfels, matches, rotation, self.vector)
+        return terms.reshape(len(shifts), -1, 3).transpose(2, 0, 1), matches
+
+    def _terms_here(self, target: Surface, transform: Array, reach: float) -> tuple[Array, Array]:
+        terms, matches = self._terms(target, transform, np.zeros(1), len(self._surfels), reach)
+        return terms[:, 0], matches
 
     def _agreement(self, own: Array, other: Array, residuals: Array) -> Array:
         matched = other != 0
@@ -93,11 +99,13 @@ class Cue:
 
     def profile(self, target: Surface, transform: Array, shifts: Array, reach: float) -> Array:
         """The agreement with the target at each shift along the direction, from -1 to 1."""
-        return self._agreement(*self._terms(target, transform, shifts, self.profile_samples, reach))
+        return self._agreement(
+            *self._terms(target, transform, shifts, self.profile_samples, reach)[0]
+        )
 
     def proves(self, peak: float, standing: bool) -> bool:
         """Whether a peak of this prominence is evidence. `standing`: it says that nothing moved."""
-        return peak >= self.least_peak
+        return peak >= (self.least_standing_peak if standing else self.least_peak)
 
     def _weights(self, own: Array, other: Array, residuals: Array) -> Array:
         matched = other != 0
@@ -110,7 +118,7 @@ class Cue:
         return matched * robust_weights(residuals, scale * np.sqrt(sharpness)) / sharpness
 
     def step(self, target: Surface, transform: Array, reach: float) -> Step | None:
-        own, other, residuals = self._terms(target, transform, np.zeros(1), 4000, reach)[:, 0]
+        own, other, residuals = self._terms_here(target, transform, reach)[0]
         weights, slopes = self._weights(own, other, residuals), (own + other) / 2
         # The two scans' noise is independent, so the product of their slopes holds only signal.
         information = float(weights @ (own * other))
@@ -120,6 +128,35 @@ class Cue:
         curvature = max(information, 0.6 * float(weights @ np.square(slopes)))
         variance = CORRELATION * float(pulls @ pulls) / information**2 + self._least_sigma**2
         return Step(-float(pulls.sum()) / curvature, variance)
+
+
+class StainCue(Cue):
+    """Reflectivity. The lighting is removed from the residuals, where the stains have cancelled.
+
+    A high-pass of each scan would not do: its window grows with range, which drags the stains
+    along with the sensor by a thousandth of the way.
+    """
+
+    vector = GRADIENT
+
+    def __init__(self, surfels: Array, twist: Array) -> None:
+        super().__init__(REFLECTIVITY, surfels, twist, least_sigma=0.0006)
+        self._patches = voxel_labels(surfels, LIGHTING_PATCH)[0]
+
+    def _terms_here(self, target: Surface, transform: Array, reach: float) -> tuple[Array, Array]:
+        terms, matches = super()._terms_here(target, transform, reach)
+        residuals, matched = terms[2], terms[1] != 0
+        lighting = lighting_terms(self._surfels, target.surfels, matches, transform[:3, :3].copy())
+        weighted = lighting.T * (matched * robust_weights(residuals, 0.5))
+        residuals -= lighting @ np.linalg.solve(
+            weighted @ lighting + 0.01 * np.eye(3), weighted @ residuals
+        )
+        weights = matched * robust_weights(residuals, 0.3)
+        means = np.bincount(self._patches, weights * residuals) / (
+            np.bincount(self._patches, weights) + 2
+        )
+        residuals -= means[self._patches]
+        return terms, matches
 
 
 class FixtureCue(Cue):
@@ -142,8 +179,12 @@ class FixtureCue(Cue):
 
     def proves(self, peak: float, standing: bool) -> bool:
         objects = float(self._votes.sum())
-        # What keeps pace also agrees with standing still, but then most other objects do not.
-        return peak >= (max(2.2, 0.45 * objects) if standing else max(0.9, 0.12 * objects))
+        if not standing:
+            return peak >= max(0.9, 0.12 * objects)
+        # What keeps pace also agrees with standing still. But it is in one place, or else most
+        # other objects disagree.
+        along = np.einsum("ij,ij->i", self._surfels[:, :3], self._flow)
+        return peak >= max(1.5, 0.6 * objects) and np.ptp(along) > OBJECT_SIZE
 
 
 def _fairly(surfels: Array, most: int) -> Array:
@@ -162,7 +203,7 @@ def cues_along(surfels: Array, twist: Array) -> list[Cue]:
     shaded = np.flatnonzero(shade)
     if len(shaded) >= 2 * Cue.fewest:
         steep = shaded[shade[shaded] >= np.quantile(evenly(shade[shaded], 997), 0.7)]
-        cues.append(Cue(REFLECTIVITY, surfels[evenly(steep, 4000)], twist, least_sigma=0.0006))
+        cues.append(StainCue(surfels[evenly(steep, 4000)], twist))
     if np.count_nonzero(fixtures) >= FixtureCue.fewest:
         cues.append(FixtureCue(_fairly(surfels[fixtures > 0], Cue.profile_samples), twist))
     rough = np.flatnonzero(relief)

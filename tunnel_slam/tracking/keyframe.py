@@ -5,12 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, apply, invert
-from tunnel_slam.pointops import voxel_means
+from tunnel_slam.geometry import Array
 from tunnel_slam.sensors import Scan
 from tunnel_slam.tracking.deskew import SweepMotion, deskew
 from tunnel_slam.tracking.organised import BeamLayout, ProjectiveSurface, organised_frame
-from tunnel_slam.tracking.surfels import SHADE, Frame, Surface
+from tunnel_slam.tracking.surfels import Frame, Surface
 from tunnel_slam.tracking.unorganised import NearestSurface, unorganised_frame
 
 FEWEST_SURFELS = 50
@@ -51,7 +50,7 @@ class Sweep:
         frame = self.frame
         if frame.beams:
             return ProjectiveSurface(frame.surfels, frame.beams)
-        return NearestSurface(frame.surfels[:, [0, 1, 2, SHADE]], frame.spacing)
+        return NearestSurface(frame.surfels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,14 +59,3 @@ class Keyframe:
     sweep: Sweep
     pose: Array  # as tracked; only its relation to nearby keyframes is used
     blind: float  # metres of uncertainty gathered so far where nothing held the axis
-
-
-def local_map(keyframes: list[Keyframe]) -> Surface:
-    """Sparse keyframes merged in the frame of the last: one alone has too few points for planes."""
-    newest_from_world, spacing = invert(keyframes[-1].pose), keyframes[-1].sweep.frame.spacing
-    parts = []
-    for keyframe in keyframes:
-        surfels = keyframe.sweep.frame.surfels
-        moved = apply(newest_from_world @ keyframe.pose, surfels[:, :3])
-        parts.append(np.column_stack([moved, surfels[:, SHADE]]))
-    return NearestSurface(voxel_means(np.concatenate(parts), spacing), spacing)

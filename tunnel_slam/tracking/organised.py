@@ -15,6 +15,7 @@ SURFEL_COLUMNS = 512  # surfels a beam
 STENCIL, OUTLINE_STENCIL = 0.06, 0.25  # metres from a surfel's centre to its edge
 HIGH_PASS = math.radians(13)
 SAMPLES = 2500
+MAST = 0.7  # metres; the shade of anything nearer would bleed into the walls behind it
 
 
 class BeamLayout:
@@ -59,29 +60,40 @@ def _destagger(image: Array, shifts: Array) -> Array:
     return np.stack([np.roll(row, shift, 0) for row, shift in zip(image, shifts, strict=True)])
 
 
-def _shade(logarithm: Array, seen: Array, row_angle: float) -> Array:
-    """Log reflectivity without what moves with the sensor; NaN where that cannot be removed.
+def _beam_gains(logarithm: Array, seen: Array) -> Array:
+    """Each beam's log gain, from the median step between it and the next."""
+    both = (seen[1:] & seen[:-1])[:, ::2]
+    steps = np.sort(np.where(both, np.diff(logarithm[:, ::2], axis=0), np.inf), axis=1)
+    counts = both.sum(1, keepdims=True)
+    # Reflectivity is quantised, so the median alone is too: average the middle half.
+    middle = np.take_along_axis(steps, (counts * np.linspace(0.25, 0.75, 33)).astype(int), axis=1)
+    profile = np.cumsum([0, *np.where(counts > 20, middle, 0).mean(1)], dtype=np.float32)[:, None]
+    return profile - cv2.GaussianBlur(
+        profile, (1, 0), 0.1, sigmaY=6, borderType=cv2.BORDER_REPLICATE
+    )
 
-    High-passing takes out the fall-off with range and incidence, and the row means each beam's
-    gain. A second pass removes the fall-off's curvature, which would vote for standing still.
+
+def _shades(logarithm: Array, seen: Array, row_angle: float) -> tuple[Array, Array]:
+    """Log reflectivity without the beams' gains, and its high-pass, which is NaN near a border.
+
+    High-passing takes out the fall-off with range and incidence, and a second pass its curvature.
     """
     column_angle = 2 * np.pi / seen.shape[1]
     window = (round(HIGH_PASS / column_angle) | 1, max(5, round(HIGH_PASS / row_angle) | 1))
     mask = seen.astype(np.float32)
     cover = cv2.blur(mask, window, borderType=cv2.BORDER_CONSTANT)
-    scale, counts = 1 / np.maximum(cover, 1e-3), np.maximum(mask.sum(1, keepdims=True), 1)
-    shade = logarithm * mask
-    for _ in range(2):
-        shade -= cv2.blur(shade, window, borderType=cv2.BORDER_CONSTANT) * scale * mask
-        shade -= np.clip(shade, -0.3, 0.3).sum(1, keepdims=True) / counts * mask
-    smooth = cv2.blur(shade, (3, 1)) / np.maximum(cv2.blur(mask, (3, 1)), 1e-3)
-    smooth[cover < 0.75] = np.nan
-    return smooth
+    scale = mask / np.maximum(cover, 1e-3)
+    shade = cv2.blur((logarithm - _beam_gains(logarithm, seen)) * mask, (3, 1))
+    shade *= mask / np.maximum(cv2.blur(mask, (3, 1)), 1e-3)
+    detail = shade - cv2.blur(shade, window, borderType=cv2.BORDER_CONSTANT) * scale
+    detail -= cv2.blur(detail, window, borderType=cv2.BORDER_CONSTANT) * scale
+    detail[(cover < 0.75) | ~seen] = np.nan
+    return shade, detail
 
 
 @kernel
 def _stencil_surfels(
-    points: Array, shade: Array, row_angle: float, size: float, steps: Array
+    points: Array, shade: Array, detail: Array, row_angle: float, size: float, steps: Array
 ) -> Array:
     """Fit a plane, and a slope of shade, to 3 x 3 pixels spread about `size` metres apart."""
     height, width = shade.shape
@@ -106,13 +118,13 @@ def _stencil_surfels(
                         points[r, c, 0]
                     ):  # the centre stands in: it lies on the same plane
                         r, c, missing = row, column, missing + 1
-                    a, b, d, value = points[r, c, 0], points[r, c, 1], points[r, c, 2], shade[r, c]
+                    a, b, d, value = points[r, c, 0], points[r, c, 1], points[r, c, 2], detail[r, c]
                     patch[3 * v + u + 4, 0], patch[3 * v + u + 4, 1], patch[3 * v + u + 4, 2] = (
                         a,
                         b,
                         d,
                     )
-                    mx, my, mz, level = mx + a, my + b, mz + d, level + value
+                    mx, my, mz, level = mx + a, my + b, mz + d, level + shade[r, c]
                     ux, uy, uz, level_u = ux + u * a, uy + u * b, uz + u * d, level_u + u * value
                     vx, vy, vz, level_v = vx + v * a, vy + v * b, vz + v * d, level_v + v * value
             nx, ny, nz = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
@@ -128,8 +140,8 @@ def _stencil_surfels(
                 squares += (
                     nx * (patch[k, 0] - mx) + ny * (patch[k, 1] - my) + nz * (patch[k, 2] - mz)
                 ) ** 2
-            if math.isnan(level):
-                level = level_u = level_v = 0.0
+            if math.isnan(level_u):
+                level_u = level_v = 0.0
             wx, wy, wz = (
                 level_u * vx - level_v * ux,
                 level_u * vy - level_v * uy,
@@ -162,19 +174,19 @@ def organised_frame(scan: Scan, points: Array, layout: BeamLayout) -> Frame:
     height, width = points.shape[:2]
     points = _destagger(points, layout.shifts)
     logarithm = log_reflectivity(scan.reflectivity)
-    shade = np.full((height, width), np.nan, np.float32)
+    shades = (np.zeros((height, width), np.float32),) * 2
     if logarithm is not None:
-        seen = ~np.isnan(points[..., 0])
-        shade = _shade(_destagger(logarithm, layout.shifts), seen, layout.row_angle)
+        seen = np.einsum("ijk,ijk->ij", points, points) > MAST**2
+        shades = _shades(_destagger(logarithm, layout.shifts), seen, layout.row_angle)
     steps = np.array([1, max(1, width // SURFEL_COLUMNS)])
-    surfels = _stencil_surfels(points, shade, layout.row_angle, STENCIL, steps)
+    surfels = _stencil_surfels(points, *shades, layout.row_angle, STENCIL, steps)
     steps = np.array([max(1, height // 40), width // 96])
-    outline = _stencil_surfels(points, shade, layout.row_angle, OUTLINE_STENCIL, steps)
+    outline = _stencil_surfels(points, *shades, layout.row_angle, OUTLINE_STENCIL, steps)
     typical = float(np.median(np.linalg.norm(outline[:, :3], axis=1))) if len(outline) else 1.0
     return Frame(
         surfels,
         _by_area(surfels, SAMPLES, typical),
-        _by_area(outline, SAMPLES, typical),
+        _by_area(outline[outline[:, THICKNESS] < max(0.04, 0.005 * typical)], SAMPLES, typical),
         typical,
         spacing=typical * max(layout.row_angle, 2 * np.pi / SURFEL_COLUMNS),
         beams=height,

@@ -9,6 +9,7 @@ from tunnel_slam.pointops import kernel
 from tunnel_slam.tracking.surfels import NORMAL, SHADE, THICKNESS
 
 RANGE_NOISE = 0.015  # metres
+ANGLE_NOISE = 0.002  # radians: beam angles, and the motion that deskewing missed
 
 
 @kernel
@@ -54,7 +55,10 @@ def plane_terms(
         terms[i, 0], terms[i, 1], terms[i, 2] = b * z - c * y, c * x - a * z, a * y - b * x
         terms[i, 3], terms[i, 4], terms[i, 5] = x, y, z
         terms[i, 7] = math.sqrt(
-            RANGE_NOISE**2 + source[i, THICKNESS] ** 2 + target[j, THICKNESS] ** 2
+            RANGE_NOISE**2
+            + ANGLE_NOISE**2 * (a * a + b * b + c * c)
+            + source[i, THICKNESS] ** 2
+            + target[j, THICKNESS] ** 2
         )
     return terms
 
@@ -98,6 +102,28 @@ def cue_terms(
             terms[k, 2] = ((x + a) * u + (y + b) * v + (z + c) * w) / 2
             if vector != NORMAL:
                 terms[k, 2] += target[j, SHADE] - source[i, SHADE]
+    return terms
+
+
+@kernel
+def lighting_terms(source: Array, target: Array, matches: Array, rotation: Array) -> Array:
+    """For each match: the change in log incidence cosine, the change in log range, and 1."""
+    terms = np.zeros((len(source), 3))
+    for i in range(len(source)):
+        j = matches[i]
+        if j >= len(target):
+            continue
+        x, y, z = _back(rotation, target[j, NORMAL], target[j, NORMAL + 1], target[j, NORMAL + 2])
+        x, y, z = x + source[i, NORMAL], y + source[i, NORMAL + 1], z + source[i, NORMAL + 2]
+        a, b, c = _back(rotation, target[j, 0], target[j, 1], target[j, 2])
+        u, v, w = source[i, 0], source[i, 1], source[i, 2]
+        there, here = math.sqrt(a * a + b * b + c * c), math.sqrt(u * u + v * v + w * w)
+        facing_there, facing_here = (
+            abs(x * a + y * b + z * c) / there,
+            abs(x * u + y * v + z * w) / here,
+        )
+        terms[i, 0] = math.log(max(facing_there, 0.2) / max(facing_here, 0.2))
+        terms[i, 1], terms[i, 2] = math.log(there / here), 1.0
     return terms
 
 

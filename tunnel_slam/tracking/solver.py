@@ -14,7 +14,7 @@ from tunnel_slam.tracking.surfels import NORMAL, THICKNESS, Frame, Surface
 FREE_SHARE = 0.025  # a direction that less than this share of the surface resists is free
 UNKNOWN_VARIANCE = 1e4  # square metres
 FEWEST_MATCHES = 30
-COARSE_SAMPLES = 1000
+COARSE_SAMPLES = 600
 MOST_ITERATIONS = 12
 
 
@@ -44,9 +44,8 @@ class Directions:
     """
 
     def __init__(self, frame: Frame) -> None:
-        outline = frame.outline[frame.outline[:, THICKNESS] < max(0.04, 0.3 * frame.spacing)]
         scale = np.repeat([1 / frame.typical_range, 1.0], 3)
-        jacobians = _own_jacobians(outline) * scale
+        jacobians = _own_jacobians(frame.outline) * scale
         scatter = jacobians.T @ jacobians
         shares, vectors = np.linalg.eigh(scatter / max(np.trace(scatter[3:, 3:]), 1))
         free = vectors[:, shares < FREE_SHARE]
@@ -98,7 +97,10 @@ def _support(frame: Frame, fit: _WallFit, held: Array) -> float:
     tolerance = max(0.06, 0.4 * frame.spacing)
     flat = frame.samples[:, THICKNESS] < tolerance / 2
     jacobians = _own_jacobians(frame.samples[flat]) @ held
-    fitting = jacobians[np.abs(fit.residuals[flat]) < tolerance]
+    # One vote a surfel: the far ones have the longest levers, but seldom a partner.
+    jacobians /= np.maximum(np.linalg.norm(jacobians, axis=1, keepdims=True), 1)
+    ranges = np.linalg.norm(frame.samples[flat, :3], axis=1)
+    fitting = jacobians[np.abs(fit.residuals[flat]) < np.maximum(tolerance, 0.0125 * ranges)]
     whole = jacobians.T @ jacobians + 1e-6 * np.eye(held.shape[1])
     return float(np.linalg.eigvals(np.linalg.solve(whole, fitting.T @ fitting)).real.min())
 
@@ -132,7 +134,7 @@ def align(
     sizes = np.repeat([unit, 1.0], 3)
 
     coarse = evenly(frame.samples, COARSE_SAMPLES)
-    for _ in range(4 * MOST_ITERATIONS):
+    for _ in range(3 * MOST_ITERATIONS):
         if (fit := _fit_walls(coarse, target, transform, held, slack, reach)) is None:
             return None
         transform = transform @ from_vector(fit.step)

@@ -9,7 +9,7 @@ from typing import Protocol
 from tunnel_slam.geometry import Array
 
 POSITION, NORMAL, GRADIENT = 0, 3, 6  # the first of three columns each
-SHADE = 9  # high-passed log reflectivity; GRADIENT is its slope along the surface, per metre
+SHADE = 9  # log reflectivity; GRADIENT is the slope of its high-pass along the surface, per metre
 THICKNESS = 10  # RMS distance of the patch's points from its plane
 COLUMNS = 11
 

@@ -10,16 +10,20 @@ from statistics import median
 import numpy as np
 
 from tunnel_slam.geometry import Array, invert, rigid, separation, to_vector, yaw_rotation
-from tunnel_slam.tracking.keyframe import Keyframe, Sweep, local_map
+from tunnel_slam.tracking.keyframe import Keyframe, Sweep
 from tunnel_slam.tracking.solver import Alignment, align
 from tunnel_slam.tracking.surfels import Surface
+from tunnel_slam.tracking.unorganised import NearestSurface
+from tunnel_slam.tracking.visibility import conflict
 
 KEYFRAME_TURN = math.radians(25)
 LEAST_BASELINE = 0.3  # metres; beyond it, what moves with the sensor no longer matches itself
-LOCAL_MAP_KEYFRAMES = 10
 WIDEST_SEARCH = 2.0  # metres
-DOUBTFUL, LOST = 0.7, 0.4  # support, relative to that of recent scans
+CONVINCING, DOUBTFUL, LOST = 0.85, 0.7, 0.4  # support, relative to that of recent scans
 LEAST_SUPPORT = 0.12
+CONFLICT_WEIGHT = 10
+STEADY_TURN = math.radians(10)  # below it a scan cannot have been turned round
+AXIS_ERROR = np.repeat([0.001, 0.003], 3)  # radians and metres, a metre along an unheld axis
 
 # Guesses at target_from_source from global registration, given (source, target, in a tunnel).
 Proposer = Callable[[Sweep, Sweep, bool], Iterable[Array]]
@@ -43,9 +47,22 @@ class Tracked:
     recovered: bool = False
 
 
+def _consensus(tried: list[Alignment], tolerance: float) -> Alignment | None:
+    """Little fits where the view has changed. Yet many starts may lead to one unrivalled pose."""
+    if not tried:
+        return None
+    best = max(tried, key=lambda alignment: alignment.support)
+    gaps = [separation(other.transform, best.transform) for other in tried]
+    rivals = [
+        o.support for o, gap in zip(tried, gaps, strict=True) if gap[0] > tolerance or gap[1] > 0.02
+    ]
+    if len(tried) - len(rivals) < 3 or best.support < 1.5 * max([0.015, *rivals]):
+        return None
+    return replace(best, covariance=4 * best.covariance)
+
+
 class Tracker:
     def __init__(self, keyframe_distance: float, propose: Proposer) -> None:
-        self.keyframes: deque[Keyframe] = deque(maxlen=LOCAL_MAP_KEYFRAMES)
         self._keyframe_distance, self._propose = keyframe_distance, propose
         self._supports: deque[float] = deque(maxlen=15)
         self._blind = 0.0
@@ -54,15 +71,18 @@ class Tracker:
 
     def start(self, sweep: Sweep, node: int, pose: Array) -> None:
         """Begin again from this scan alone."""
-        self.keyframes.clear()
-        self.keyframes.append(Keyframe(node, sweep, pose, self._blind))
-        self._refer_to_newest()
+        self.reference = self._newest = Keyframe(node, sweep, pose, self._blind)
+        self._surface: Surface = sweep.surface
         self._previous = np.eye(4)
 
     def _refer_to_newest(self) -> None:
-        self.reference = newest = self.keyframes[-1]
-        alone = newest.sweep.frame.beams or len(self.keyframes) == 1
-        self._surface: Surface = newest.sweep.surface if alone else local_map(list(self.keyframes))
+        newest = self._newest
+        if isinstance(self._surface, NearestSurface) and not newest.sweep.frame.beams:
+            moved = invert(self.reference.pose) @ newest.pose
+            self._surface = self._surface.joined_by(newest.sweep.frame, moved)
+        else:
+            self._surface = newest.sweep.surface
+        self.reference = newest
 
     def track(self, sweep: Sweep, guess: Guess) -> Tracked:
         """Align a scan to `reference`."""
@@ -78,41 +98,64 @@ class Tracker:
         # After a gap the true place may lie outside the search, and a repeat of it inside.
         jumped = self._in_tunnel and 3 * guess.position_sigma > 0.5 and guess.seconds > 0.35
         tracked = Tracked(sweep, found)
-        if jumped or self._fit(found) < DOUBTFUL:
+        if jumped or self._merit(sweep, guess, found) < DOUBTFUL:
             tracked = self._recover(sweep, guess, found)
-        return self._deskew_again(tracked, guess)
+        tracked = self._deskew_again(tracked, guess)
+        if (found := tracked.alignment) and not found.held_by:
+            # The walls were fitted at the guessed place. Unless that costs something, the error in
+            # their direction would let them confirm the guess.
+            leak = np.diag(np.square(AXIS_ERROR * uncertainty))
+            tracked = replace(tracked, alignment=replace(found, covariance=found.covariance + leak))
+        return tracked
 
     def _fit(self, alignment: Alignment | None) -> float:
         if alignment is None or alignment.support < LEAST_SUPPORT:
             return 0.0
         return alignment.support / (median(self._supports) if self._supports else 0.7)
 
+    def _merit(self, sweep: Sweep, guess: Guess, found: Alignment | None) -> float:
+        """About 1 for a pose as good as the recent ones."""
+        if found is None:
+            return -math.inf
+        # A tunnel or a room fits nearly as well turned round. Prefer the expected heading, and
+        # ask free space, except in tunnels: there it would side with whatever keeps pace.
+        if guess.inertial:
+            return (
+                self._fit(found) - 0.3 * separation(found.transform, guess.reference_from_scan)[1]
+            )
+        turn = separation(found.transform, self._previous)[1]
+        merit = self._fit(found) - 0.04 * turn**2
+        if not self._in_tunnel and guess.rotation_sigma + turn > STEADY_TURN:
+            merit -= CONFLICT_WEIGHT * conflict(
+                sweep.frame, self.reference.sweep.frame, found.transform
+            )
+        return merit
+
     def _starts(self, sweep: Sweep, guess: Guess) -> Iterator[Array]:
         """Other places to align from, the cheap ones first."""
-        predicted = guess.reference_from_scan
         proposed = self._propose(sweep, self.reference.sweep, self._in_tunnel)
-        turns = () if guess.inertial else (-25, 25, -50, 50, -75, 75)
+        turns = () if guess.inertial else (-35, 35, -70, 70, -105, 105, -140, 140, 180)
         turned = (self._previous @ rigid(yaw_rotation(math.radians(turn))) for turn in turns)
-        nearby = chain([predicted, self._previous], turned)
+        nearby = chain([guess.reference_from_scan, self._previous], turned)
         return chain(proposed, nearby) if self._in_tunnel else chain(nearby, proposed)
 
     def _recover(self, sweep: Sweep, guess: Guess, found: Alignment | None) -> Tracked:
         def merit(alignment: Alignment | None) -> float:
-            if alignment is None:
-                return -1.0
-            # A tunnel or a room fits nearly as well turned round: prefer the expected heading.
-            turn = separation(alignment.transform, guess.reference_from_scan)[1]
-            penalty = (0.3 if guess.inertial else 0.04) * turn
-            return self._fit(alignment) + 0.2 * bool(alignment.held_by) - penalty
+            return self._merit(sweep, guess, alignment) - 0.2 * (
+                not (alignment and alignment.held_by)
+            )
 
-        best = found
+        best, best_merit, tried = found, merit(found), []
         for start in self._starts(sweep, guess):
             other = align(sweep.frame, self._surface, start, 0.2 * sweep.frame.typical_range, 0.8)
-            if merit(other) > merit(best) + 0.03:
-                best = other
-            if merit(best) > 1.05:
+            tried.append(other)
+            if (other_merit := merit(other)) > best_merit + 0.03:
+                best, best_merit = other, other_merit
+            if best_merit > CONVINCING:
                 break
         if self._fit(best) < LOST:
+            best = _consensus([other for other in tried if other], sweep.frame.spacing)
+        if best is None:
             return Tracked(sweep, None)
         return Tracked(sweep, best, recovered=best is not found)
 
@@ -151,17 +194,17 @@ class Tracker:
         self._in_tunnel = found.free_axis
 
         frame, made = tracked.sweep.frame, None
-        distance, turn = separation(self.keyframes[-1].pose, pose)
+        distance, turn = separation(self._newest.pose, pose)
         spacing = min(self._keyframe_distance, 0.3 * frame.typical_range)
         if (
             distance > spacing
             or turn > KEYFRAME_TURN
             or (thinning and distance + turn > 0.3 * spacing)
         ):
-            if self.reference is not self.keyframes[-1]:
+            if self.reference is not self._newest:
                 self._refer_to_newest()
             made = Keyframe(node, tracked.sweep, pose, self._blind)
-            self.keyframes.append(made)
+            self._newest = made
             distance = 0.0
         baseline = min(LEAST_BASELINE, spacing / 2)
         stale = separation(self.reference.pose, pose)
@@ -170,7 +213,7 @@ class Tracker:
             or stale[0] > 1.4 * spacing
             or stale[1] > KEYFRAME_TURN
         )
-        if self.reference is not self.keyframes[-1] and (distance > baseline or urgent):
+        if self.reference is not self._newest and (distance > baseline or urgent):
             self._refer_to_newest()
         self._previous = invert(self.reference.pose) @ pose
         return made

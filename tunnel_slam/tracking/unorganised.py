@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tunnel_slam.geometry import Array
+from tunnel_slam.geometry import Array, apply, invert
 from tunnel_slam.pointops import (
     Neighbours,
     Planes,
@@ -17,54 +17,89 @@ VOXELS_PER_RANGE = 32
 NEIGHBOURS = 14
 SAMPLES = 4000
 MOST_SURFELS = 40_000
+EDGE_ON = 0.04  # cosine; the points of one scan line lie in a plane through the sensor
+LINE_GAP = 0.05  # between scan lines, as a share of the range
+MEMORY = 15  # keyframes for which the local map keeps a surfel that none has seen
 
 
-def _surfels(points: Array, shade: Array | None, around: Array) -> Array:
-    planes = Planes.of_neighbours(points, around)
-    table = np.zeros((len(points), COLUMNS), np.float32)
-    # Points along one scan line span no plane; points in a bush span too many.
-    flat = planes.width > np.maximum(1.5 * planes.thickness, 1e-6)
-    towards = np.where(np.einsum("ij,ij->i", planes.normals, points) > 0, -1, 1)
-    table[:, :3], table[:, THICKNESS] = points, planes.thickness
-    table[:, NORMAL : NORMAL + 3] = planes.normals * (flat * towards)[:, None]
-    if shade is not None:
-        near = np.where(around[:, :7] < len(points), around[:, :7], around[:, :1])
-        offsets = points[near] - points[:, None]
-        offsets -= offsets.mean(1, keepdims=True)
-        spread = np.einsum("nki,nki->n", offsets, offsets) / 2 + 1e-12
-        slope = np.einsum("nki,nk->ni", offsets, shade[near]) / spread[:, None]
-        table[:, GRADIENT : GRADIENT + 3], table[:, SHADE] = slope * flat[:, None], shade
-    return table
+def _fit_planes(surfels: Array, rows: Array, around: Array) -> None:
+    """Give these rows the normal and thickness of their neighbourhoods."""
+    planes, points = Planes.of_neighbours(surfels[:, :3], around), surfels[rows, :3]
+    facing = np.einsum("ij,ij->i", planes.normals, points) / np.linalg.norm(points, axis=1).clip(
+        1e-9
+    )
+    flat = (planes.width > np.maximum(1.5 * planes.thickness, 1e-6)) & (np.abs(facing) > EDGE_ON)
+    surfels[rows, NORMAL : NORMAL + 3] = planes.normals * (flat * -np.sign(facing))[:, None]
+    surfels[rows, THICKNESS] = planes.thickness
 
 
-class NearestSurface:
-    """Matches a point to the nearest of N x 3 points, or N x 4 with their high-passed shade."""
-
-    def __init__(self, points: Array, spacing: float, high_pass: bool = False) -> None:
-        self._tree = Neighbours(points[:, :3])
-        around = self._tree.query(points[:, :3], NEIGHBOURS, 10 * spacing)
-        shade = points[:, 3] if points.shape[1] > 3 and points[:, 3].any() else None
-        if shade is not None and high_pass:
-            for _ in range(2):
-                shade = shade - neighbour_means(
-                    neighbour_means(neighbour_means(shade, around), around), around
-                )
-        self.surfels = _surfels(points[:, :3], shade, around)
-
-    def match(self, points: Array, reach: float) -> Array:
-        return self._tree.query(points, 1, reach)[:, 0]
+def _gradients(points: Array, shade: Array, around: Array) -> Array:
+    """The slope of the shade's high-pass."""
+    for _ in range(2):
+        smooth = shade
+        for _ in range(3):
+            smooth = neighbour_means(smooth, around)
+        shade = shade - smooth
+    near = np.where(around[:, :7] < len(points), around[:, :7], around[:, :1])
+    offsets = points[near] - points[:, None]
+    offsets -= offsets.mean(1, keepdims=True)
+    spread = np.einsum("nki,nki->n", offsets, offsets) / 2 + 1e-12
+    return np.einsum("nki,nk->ni", offsets, shade[near]) / spread[:, None]
 
 
 def unorganised_frame(points: Array, reflectivity: Array | None) -> Frame:
     """The frame of N x 3 finite points, thinned to suit the size of the scene."""
     typical = float(np.median(np.linalg.norm(evenly(points, 2003), axis=1))) if len(points) else 1.0
-    spacing = max(typical, 1e-3) / VOXELS_PER_RANGE
+    typical = max(typical, 1e-3)
+    spacing = typical / VOXELS_PER_RANGE
     logarithm = log_reflectivity(reflectivity)
-    cloud = points if logarithm is None else np.column_stack([points, logarithm])
-    thinned = voxel_means(cloud, spacing)
+    thinned = voxel_means(
+        points if logarithm is None else np.column_stack([points, logarithm]), spacing
+    )
     while len(thinned) > MOST_SURFELS:
         spacing *= 1.3
         thinned = voxel_means(thinned, spacing)
-    surfels = NearestSurface(thinned, spacing, high_pass=True).surfels
+    surfels = np.zeros((len(thinned), COLUMNS), np.float32)
+    surfels[:, :3] = points = thinned[:, :3]
+    around = Neighbours(points).query(points, NEIGHBOURS, 10 * spacing)
+    _fit_planes(surfels, np.arange(len(points)), around)
+    if logarithm is not None:
+        surfels[:, SHADE] = thinned[:, 3]
+        surfels[:, GRADIENT : GRADIENT + 3] = _gradients(points, thinned[:, 3], around)
     samples = evenly(surfels, SAMPLES)
     return Frame(surfels, samples, samples, typical, spacing)
+
+
+class NearestSurface:
+    """Matches a point to the nearest surfel."""
+
+    def __init__(self, surfels: Array, ages: Array | None = None) -> None:
+        self.surfels = surfels
+        self._ages = np.zeros(len(surfels), np.int32) if ages is None else ages
+        self._tree = Neighbours(surfels[:, :3])
+
+    def match(self, points: Array, reach: float) -> Array:
+        reaches = reach + LINE_GAP * np.linalg.norm(points, axis=1)
+        found = self._tree.query(points, 1, float(reaches.max(initial=reach)))[:, 0]
+        gaps = self.surfels[:, :3].take(found, axis=0, mode="clip") - points
+        found[np.einsum("ij,ij->i", gaps, gaps) > reaches**2] = len(self.surfels)
+        return found
+
+    def joined_by(self, frame: Frame, surface_from_frame: Array) -> "NearestSurface":
+        """A local map in the new frame: one sparse scan alone has too few points for planes."""
+        twins = self._tree.query(
+            apply(surface_from_frame, frame.surfels[:, :3]), 1, 0.7 * frame.spacing
+        )[:, 0]
+        ages = np.append(self._ages + 1, 0)
+        ages[twins] = 0
+        kept, fresh = ages[:-1] < MEMORY, frame.surfels[twins == len(self.surfels)]
+        old, frame_from_surface = self.surfels[kept], invert(surface_from_frame)
+        old[:, :3] = apply(frame_from_surface, old[:, :3])
+        for column in (NORMAL, GRADIENT):
+            old[:, column : column + 3] = old[:, column : column + 3] @ frame_from_surface[:3, :3].T
+        ages = np.concatenate([ages[:-1][kept], np.zeros(len(fresh), np.int32)])
+        joined = NearestSurface(np.concatenate([old, fresh]), ages)
+        seen = np.flatnonzero(ages == 0)
+        around = joined._tree.query(joined.surfels[seen, :3], NEIGHBOURS, 10 * frame.spacing)
+        _fit_planes(joined.surfels, seen, around)
+        return joined

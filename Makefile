@@ -1,0 +1,51 @@
+PYTHON ?= python3
+# Installed first and alone, so that pip takes this build and no other.
+TORCH ?= torch==2.13.0
+PIP = -m pip install --quiet --disable-pip-version-check
+# What Open3D and the compiled wheels link against.
+LIBRARIES = libusb-1.0-0 libgl1 libegl1 libx11-6 libudev1 libidn2-0 libgomp1
+
+.PHONY: demo test install robot-env benchmark libraries
+
+demo: install
+	.venv/bin/tunnel-slam demo
+
+test: .venv/testable .venv-ros/ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/pytest
+
+install: .venv/ready
+
+benchmark: install .venv-peers/ready
+	.venv/bin/python benchmarks/odometry.py
+
+robot-env: libraries
+	$(PYTHON) -m venv --system-site-packages .venv-robot
+	.venv-robot/bin/python $(PIP) '$(TORCH)'
+	.venv-robot/bin/python $(PIP) . 'transforms3d>=0.4.2'
+	@echo "Before ros2 launch: source $(CURDIR)/.venv-robot/bin/activate"
+
+libraries:
+	@scripts/system_packages.sh $(LIBRARIES)
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/system_packages.sh python3-venv
+
+.venv/ready: setup.py | libraries
+	$(PYTHON) -m venv .venv
+	.venv/bin/python $(PIP) '$(TORCH)'
+	.venv/bin/python $(PIP) --editable .
+	touch $@
+
+.venv/testable: .venv/ready
+	.venv/bin/python $(PIP) --editable '.[test]'
+	touch $@
+
+.venv-ros/ready: test/ros/make_environment.sh | .venv/ready
+	test/ros/make_environment.sh .venv .venv-ros
+	touch $@
+
+.venv-peers/ready: | libraries
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python $(PIP) kiss-icp==1.3.0 rko-lio==0.4.0 rosbags
+	touch $@

@@ -1,0 +1,28 @@
+# The defaults; docs/settings.md explains them. Copy this file, keep what you change, and pass it as
+# `config:=FILE` to a launch file or `--config FILE` to `tunnel-slam run`.
+input:
+  rate: 10.0
+  min_range: 0.5
+  max_range: 100.0
+topics:
+  points: ''
+  imu: ''
+  image: ''
+  camera_info: ''
+frames:
+  map: map
+  odom: odom
+  base: base_link
+imu:
+  enabled: true
+camera:
+  enabled: true
+registrar:
+  enabled: true
+  weights: ''
+map:
+  keyframe_distance: 1.0
+  voxel: 0.08
+node:
+  out: ~/.ros/tunnel_slam
+  publish_odom_tf: true

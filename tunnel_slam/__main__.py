@@ -1,0 +1,3 @@
+from tunnel_slam.cli.main import main
+
+main()

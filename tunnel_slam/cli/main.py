@@ -1,0 +1,36 @@
+"""The `tunnel-slam` command. Each verb imports its work late, so that `--help` is instant."""
+
+import sys
+
+import typer
+
+from tunnel_slam.cli import demo, evaluate, register, run, simulate, train
+from tunnel_slam.errors import TunnelSlamError
+from tunnel_slam.process import keep_libraries_single_threaded
+
+app = typer.Typer(
+    help="LiDAR SLAM that holds the distance along smooth tunnels.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(demo.demo)
+app.command()(run.run)
+app.command("eval")(evaluate.evaluate)
+app.command()(register.register)
+app.command()(simulate.simulate)
+app.command()(train.train)
+
+
+def main() -> None:
+    if sys.argv[1:2] in (["run"], ["demo"]):
+        keep_libraries_single_threaded()
+    try:
+        app(prog_name="tunnel-slam")
+    except TunnelSlamError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(
+            f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}"
+        )

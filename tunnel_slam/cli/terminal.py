@@ -1,0 +1,35 @@
+"""Progress bars, tables and warnings."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress
+from rich.console import Console
+
+from tunnel_slam.progress import Progress
+
+
+@contextmanager
+def bars(*labels: str) -> Iterator[list[Progress]]:
+    """One bar a label, on a terminal only."""
+    console = Console(stderr=True)
+    with progress.Progress(
+        console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4
+    ) as shown:
+
+        def advance(task: progress.TaskID) -> Progress:
+            return lambda share: shown.update(task, completed=share)
+
+        yield [advance(shown.add_task(label, total=1)) for label in labels]
+
+
+def print_table(rows: dict[str, str]) -> None:
+    width = max(map(len, rows))
+    for name, text in rows.items():
+        print(f"{name:{width}}  {text}")
+
+
+def warn(messages: list[str]) -> None:
+    for message in messages:
+        print(f"warning: {message}", file=sys.stderr)

@@ -1,0 +1,78 @@
+"""Messages on their way from the ROS callbacks to the tracking thread."""
+
+from collections import deque
+from threading import Condition
+from typing import Any
+
+from tunnel_slam.formats.messages import stamp_of
+from tunnel_slam.sensors import SECOND_NS
+
+DEPTHS = {"static_transforms": 1000, "camera_info": 1, "imu": 20_000, "image": 32}
+CLOUD_DEPTH = 10
+IMU_WAIT = 0.04  # seconds
+IMU_LEAD_NS = 80_000_000  # most of a sweep
+
+
+class Inbox:
+    """When tracking falls behind, the oldest cloud is dropped and counted."""
+
+    def __init__(self) -> None:
+        self.received = self.dropped = self.missing = 0
+        self._changed = Condition()
+        self._clouds: deque[Any] = deque(maxlen=CLOUD_DEPTH)
+        self._others: dict[str, deque[Any]] = {
+            kind: deque(maxlen=depth) for kind, depth in DEPTHS.items()
+        }
+        self._intervals: deque[int] = deque(maxlen=15)
+        self._cloud_ns: int | None = None
+        self._imu_ns: int | None = None
+        self._closed = False
+
+    def put(self, kind: str, message: Any) -> None:
+        with self._changed:
+            self._others[kind].append(message)
+            if kind == "imu":
+                self._imu_ns = stamp_of(message)
+                if self._clouds:
+                    self._changed.notify()
+
+    def put_cloud(self, message: Any) -> None:
+        with self._changed:
+            self._count_missing(stamp_of(message))
+            self.received += 1
+            self.dropped += len(self._clouds) == CLOUD_DEPTH
+            self._clouds.append(message)
+            self._changed.notify()
+
+    def _count_missing(self, stamp_ns: int) -> None:
+        if (
+            self._cloud_ns is not None
+            and 0 < (interval := stamp_ns - self._cloud_ns) < 10 * SECOND_NS
+        ):
+            self._intervals.append(interval)
+            usual = sorted(self._intervals)[len(self._intervals) // 4]
+            self.missing += max(round(interval / usual) - 1, 0)
+        self._cloud_ns = stamp_ns
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+
+    def _imu_caught_up(self) -> bool:
+        """Also true without an IMU, or with one that has stopped."""
+        if self._imu_ns is None:
+            return True
+        return not -SECOND_NS < self._imu_ns - stamp_of(self._clouds[0]) < IMU_LEAD_NS
+
+    def take(self) -> tuple[Any, list[tuple[str, Any]]] | None:
+        """Wait for the next cloud, and all else that came so far. None once closed and empty."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._clouds or self._closed)
+            if not self._clouds:
+                return None
+            self._changed.wait_for(self._imu_caught_up, IMU_WAIT)
+            others = [(kind, message) for kind, queue in self._others.items() for message in queue]
+            for queue in self._others.values():
+                queue.clear()
+            return self._clouds.popleft(), others

@@ -1,0 +1,73 @@
+"""What the node publishes for each scan. Views are built only while something subscribes."""
+
+import time
+
+import numpy as np
+from geometry_msgs.msg import PoseStamped
+from nav_msgs.msg import Odometry, Path
+from rclpy.node import Node
+from sensor_msgs.msg import PointCloud2
+from tf2_msgs.msg import TFMessage
+
+from tunnel_slam.feed import Feed
+from tunnel_slam.geometry import apply, invert
+from tunnel_slam.pointops import evenly
+from tunnel_slam.results import Estimate
+from tunnel_slam.ros import conversions
+from tunnel_slam.ros.robot_odometry import RobotOdometry
+from tunnel_slam.settings import Frames
+from tunnel_slam.slam import Slam
+
+SCAN_POINTS, MAP_POINTS, PATH_POSES = 30_000, 300_000, 500
+VIEW_PERIOD = 2.0  # seconds between maps and paths
+
+
+class Outputs:
+    def __init__(self, node: Node, frames: Frames, robot: RobotOdometry | None) -> None:
+        self._frames, self._robot = frames, robot
+        self._odometry = node.create_publisher(Odometry, "~/odometry", 100)
+        self._tf = node.create_publisher(TFMessage, "/tf", 100)
+        self._path = node.create_publisher(Path, "~/path", 1)
+        self._scan = node.create_publisher(PointCloud2, "~/registered_scan", 2)
+        self._map = node.create_publisher(PointCloud2, "~/map", 1)
+        self._views_due = 0.0
+
+    def publish(self, estimate: Estimate, feed: Feed) -> None:
+        self._publish_pose(estimate, feed)
+        slam, frame = feed.slam, self._frames.map
+        if slam.sweep and self._scan.get_subscription_count():
+            points = evenly(slam.sweep.cloud, SCAN_POINTS).copy()
+            points[:, :3] = apply(slam.sweep_pose, points[:, :3])
+            self._scan.publish(conversions.cloud(estimate.stamp_ns, frame, points))
+        if time.monotonic() >= self._views_due:
+            self._views_due = time.monotonic() + VIEW_PERIOD
+            self.publish_views(estimate, slam)
+
+    def _publish_pose(self, estimate: Estimate, feed: Feed) -> None:
+        frames, stamp_ns = self._frames, estimate.stamp_ns
+        odom_from_base = self._robot.at(stamp_ns, feed.tree) if self._robot else estimate.odom_pose
+        if odom_from_base is not None:
+            chain = [(frames.map, frames.odom, estimate.pose @ invert(odom_from_base))]
+            chain += [] if self._robot else [(frames.odom, frames.base, odom_from_base)]
+            self._tf.publish(
+                TFMessage(transforms=[conversions.transform(stamp_ns, *link) for link in chain])
+            )
+        # Where `odom` is the robot's, our poses mean nothing in it.
+        pose, frame = (
+            (estimate.pose, frames.map) if self._robot else (estimate.odom_pose, frames.odom)
+        )
+        self._odometry.publish(conversions.odometry(estimate, pose, frame, frames.base))
+
+    def publish_views(self, estimate: Estimate, slam: Slam) -> None:
+        stamp_ns, frame = estimate.stamp_ns, self._frames.map
+        if not (self._path.get_subscription_count() or self._map.get_subscription_count()):
+            return
+        keyframes, header = slam.current_map(), conversions.header(stamp_ns, frame)
+        bases = evenly(np.array(keyframes.poses), PATH_POSES) @ invert(slam.rig.base_from_lidar)
+        poses = [
+            PoseStamped(header=header, pose=conversions.pose(pose))
+            for pose in (*bases, estimate.pose)
+        ]
+        self._path.publish(Path(header=header, poses=poses))
+        if self._map.get_subscription_count():
+            self._map.publish(conversions.cloud(stamp_ns, frame, keyframes.preview(MAP_POINTS)))
