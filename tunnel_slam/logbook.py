@@ -5,11 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, adjoint, invert, orthonormal, rigid, yaw_rotation
+from tunnel_slam.geometry import (
+    Array,
+    adjoint,
+    from_vector,
+    invert,
+    orthonormal,
+    rigid,
+    to_vector,
+    yaw_rotation,
+)
 from tunnel_slam.graph.smoother import Smoother, State
 from tunnel_slam.results import Estimate
 from tunnel_slam.sensors import SECOND_NS, Rig, Trajectory
 from tunnel_slam.tracking.keyframe import Sweep
+
+LONGEST_INTERVAL = 0.35  # seconds
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,7 @@ class Evidence:
     axis: Array | None = None  # in the LiDAR's frame; None: as before
     camera_gap: float | None = None
     turn_rate_sigma: float = 1.0
+    inertial: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,19 @@ class _SecondHalf:
     seconds: float
     motion: Array
     velocity: Array
+    middle_ns: int
+    inertial: bool
+
+    @classmethod
+    def of(cls, sweep: Sweep, inertial: bool) -> "_SecondHalf":
+        seconds = (sweep.scan.end_ns - sweep.scan.middle_ns) / SECOND_NS
+        return cls(
+            seconds,
+            sweep.motion.at(seconds),
+            sweep.motion.twist(0.0)[3:],
+            sweep.scan.middle_ns,
+            inertial,
+        )
 
     def given(self, state: State) -> Array:
         """middle_from_end, with the velocity that the graph has found since."""
@@ -60,20 +85,18 @@ class Logbook:
         return self._remounted @ pose
 
     def enter(self, graph: Smoother, sweep: Sweep, reference: int, evidence: Evidence) -> Estimate:
-        state, scan = graph.newest, sweep.scan
-        seconds = (scan.end_ns - scan.middle_ns) / SECOND_NS
-        half = _SecondHalf(seconds, sweep.motion.at(seconds), sweep.motion.twist(0.0)[3:])
+        state, half = graph.newest, _SecondHalf.of(sweep, evidence.inertial)
         self._halves.append(half)
         lidar_from_base = half.given(state) @ invert(self._rig.base_from_lidar)
         to_base, lidar_from_world = adjoint(invert(lidar_from_base)), state.pose[:3, :3].T
 
-        twist = sweep.motion.twist(seconds)
+        twist = sweep.motion.twist(half.seconds)
         twist[3:] += lidar_from_world @ state.velocity - half.velocity
         twist_covariance = evidence.turn_rate_sigma**2 * np.eye(6)
         twist_covariance[3:, 3:] = lidar_from_world @ graph.velocity_covariance @ lidar_from_world.T
         self._axis = self._axis if evidence.axis is None else evidence.axis
         estimate = Estimate(
-            scan.end_ns,
+            sweep.scan.end_ns,
             state.pose @ lidar_from_base,
             self._odom_pose(graph, reference) @ lidar_from_base,
             to_base @ graph.covariance @ to_base.T,
@@ -88,9 +111,22 @@ class Logbook:
         self.estimates.append(estimate)
         return estimate
 
+    def _end_pose(self, node: int, states: list[State]) -> Array:
+        """Without an IMU, the way to the next scan says more than the way from the last."""
+        half, pose = self._halves[node], states[node].pose
+        first = min(node, len(states) - 2)
+        if not half.inertial and first >= 0:
+            interval = (
+                self._halves[first + 1].middle_ns - self._halves[first].middle_ns
+            ) / SECOND_NS
+            if interval < LONGEST_INTERVAL:
+                step = to_vector(invert(states[first].pose) @ states[first + 1].pose)
+                return pose @ from_vector(step * half.seconds / interval)
+        return pose @ half.given(states[node])
+
     def trajectory(self, states: list[State]) -> tuple[Trajectory, Array]:
         """The base's poses, starting at the origin and heading along x, and the move that takes."""
-        ends = [s.pose @ half.given(s) for s, half in zip(states, self._halves, strict=False)]
+        ends = [self._end_pose(node, states) for node in range(len(states))]
         poses = np.array(ends) @ invert(self._rig.base_from_lidar)
         heading = yaw_rotation(math.atan2(poses[0, 1, 0], poses[0, 0, 0]))
         map_from_world = invert(rigid(heading, poses[0, :3, 3]))

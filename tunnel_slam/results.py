@@ -53,7 +53,7 @@ class Result:
 
 
 def chainage(positions: Array, step: float = 0.25) -> Array:
-    """Metres along the route. Backing up counts down, and jitter while parked counts for nothing."""
+    """Metres along the route. Backing up counts down, and jitter while parked adds nothing."""
     result = np.zeros(len(positions))
     mark, at_mark, heading, waiting = positions[0], 0.0, None, 0
     for index, position in enumerate(positions):

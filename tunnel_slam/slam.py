@@ -119,7 +119,9 @@ class Slam:
         self._keep(self._tracker.reference, in_tunnel=False)
         self._camera.look(sweep)
         self._camera.renew(0, sweep)
-        return self._publish(sweep, 0, Evidence("tracked", {"origin": 1.0}))
+        return self._publish(
+            sweep, 0, Evidence("tracked", {"origin": 1.0}, inertial=self._graph.levelled)
+        )
 
     def _step(self, scan: Scan, previous_ns: int) -> Estimate | None:
         graph, node, reference = self._graph, len(self._graph), self._tracker.reference
@@ -146,7 +148,9 @@ class Slam:
             found.axis if found else None,
             prediction.rotation_sigma / prediction.seconds,
         )
-        evidence = Evidence(status, _shares(found, seen), axis, gap, turn_sigma)
+        evidence = Evidence(
+            status, _shares(found, seen), axis, gap, turn_sigma, prediction.inertial
+        )
         return self._publish(tracked.sweep, reference.node, evidence)
 
     def _track(self, sweep: Sweep, prediction: Prediction) -> tuple[Tracked, Array]:

@@ -41,6 +41,4 @@ def simulate(
     )
     with bars("simulating") as (progress,):
         drive.record(out, progress)
-    print(
-        f"wrote {out}: {drive.motion.duration:.1f} s; its station's clock is {drive.station.clock_offset:+.3f} s late"
-    )
+    print(f"wrote {out}; its station's clock is {drive.station.clock_offset:+.3f} s late")

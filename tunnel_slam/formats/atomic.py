@@ -1,6 +1,5 @@
 """Writing that leaves either the whole result or none of it."""
 
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -19,7 +18,7 @@ def atomic(path: Path) -> Iterator[Path]:
         yield scratch / path.name
         if path.is_dir() and (scratch / path.name).is_dir():
             path.rename(scratch / f"{path.name}.replaced")
-        os.replace(scratch / path.name, path)
+        (scratch / path.name).replace(path)
     finally:
         shutil.rmtree(scratch)
 

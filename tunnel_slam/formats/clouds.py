@@ -1,5 +1,6 @@
 """Point cloud files."""
 
+import re
 from collections.abc import Callable
 from datetime import date
 from pathlib import Path
@@ -76,6 +77,11 @@ def read_cloud(path: Path) -> Array:
     return cloud.reshape(-1, cloud.shape[-1])
 
 
+def _with_even_fractions(path: Path) -> str:
+    """So that stamps sort by value: 10.25 comes before 10.5."""
+    return re.sub(r"(?<=\d)\.\d+", lambda fraction: fraction[0].ljust(13, "0"), path.stem)
+
+
 def scan_files(folder: Path) -> list[Path]:
     """A folder's scans, in natural order."""
     files = [
@@ -87,8 +93,7 @@ def scan_files(folder: Path) -> list[Path]:
         raise InputError(
             f"{folder} mixes {' and '.join(kinds)} files; keep the scans in a folder alone"
         )
-    # Names that are stamps with a fraction sort by value: 10.25 comes before 10.5.
-    return natsorted(files, key=lambda path: path.stem, alg=ns.FLOAT | ns.NOEXP | ns.IGNORECASE)
+    return natsorted(files, key=_with_even_fractions, alg=ns.IGNORECASE)
 
 
 def write_laz(path: Path, cloud: Array) -> None:

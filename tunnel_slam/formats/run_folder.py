@@ -63,7 +63,7 @@ class RunFolder:
             raise OutputError(f"{path} is a file, not a folder")
         if not overwrite and (taken := [name for name in FILES if (path / name).exists()]):
             raise OutputError(
-                f"{path} already holds {taken[0]}; choose another folder, or overwrite it with `run --overwrite`"
+                f"{path} already holds {taken[0]}; choose another folder or `run --overwrite`"
             )
         self.path = path
         self._journalling = False

@@ -156,6 +156,10 @@ class MotionModel:
         if found.free_axis and (inertial or not found.held_by):
             miss[3:] -= found.axis * (found.axis @ miss[3:])  # only walls may overrule an IMU
         misses = np.array([np.linalg.norm(miss[3:]), np.linalg.norm(miss[:3])])
+        if not any(
+            self._needed.values()
+        ):  # the first step: the speed was unknown, not mispredicted
+            misses[0] = 0.0
         if inertial:
             self._judge_gyro(misses[1], separation(last.pose, pose)[1])
         unit_noise = np.array([math.sqrt(seconds**3 / 3), math.sqrt(seconds)])

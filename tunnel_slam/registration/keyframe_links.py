@@ -118,7 +118,7 @@ class KeyframeLinks:
 
 
 def _verified(later: Keyframe, earlier: Keyframe, proposed: Array, tracked: Array) -> Edge | None:
-    """A slide by one fixture period fits too, so the link must also be possible for the odometry."""
+    """A slide by one fixture period fits too, so the odometry must also allow the link."""
     found = align(later.sweep.frame, earlier.sweep.surface, proposed, 0.15, MODEL_ERROR)
     if found is None or not found.held_by or found.support < LEAST_SUPPORT:
         return None

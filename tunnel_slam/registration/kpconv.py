@@ -1,7 +1,7 @@
 """The KPConv feature pyramid (Thomas et al., 2019), in the block layout of GeoTransformer."""
 
 import math
-from itertools import product
+from itertools import pairwise, product
 
 import torch
 from torch import Tensor, nn
@@ -92,7 +92,7 @@ class Backbone(nn.Module):
         self.first = KPConv(inputs, widths[0] // 2)
         self.first_norm = CloudNorm(widths[0] // 2)
         self.first_block = Residual(widths[0] // 2, widths[0])
-        steps = list(zip(widths, widths[1:], strict=False))
+        steps = list(pairwise(widths))
         self.down = nn.ModuleList(Residual(a, a, strided=True) for a, _ in steps)
         self.expand = nn.ModuleList(Residual(a, b) for a, b in steps)
         self.deepen = nn.ModuleList(Residual(b, b) for _, b in steps)

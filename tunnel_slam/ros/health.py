@@ -12,8 +12,9 @@ from tunnel_slam.ros.subscriptions import MatchedSubscription
 
 PATIENCE = 3.0  # seconds without a cloud
 REMEDY = (
-    "default DDS settings lose large clouds: start the driver with robot.launch.py sensor_hostname:=..., "
-    "or set FASTRTPS_DEFAULT_PROFILES_FILE to this package's config/fastdds.xml in its shell"
+    "default DDS settings lose large clouds: start the driver with robot.launch.py "
+    "sensor_hostname:=..., or set FASTRTPS_DEFAULT_PROFILES_FILE and FASTDDS_DEFAULT_PROFILES_FILE "
+    "to this package's config/fastdds.xml in its shell"
 )
 
 

@@ -8,7 +8,7 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 
 
 class MatchedSubscription:
-    """Best effort matches any publisher, but loses large messages that reliable delivery repairs."""
+    """Best effort matches any publisher, but loses large messages that reliability repairs."""
 
     def __init__(
         self, node: Node, kind: type, topic: str, callback: Callable[[Any], None], depth: int

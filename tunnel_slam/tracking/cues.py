@@ -76,7 +76,7 @@ class Cue:
     def _terms(
         self, target: Surface, transform: Array, shifts: Array, most: int, reach: float
     ) -> tuple[Array, Array]:
-        """Own slope, the target's slope and the residual, each shifts x surfels; and the matches."""
+        """Own slope, target's slope and residual, each shifts x surfels; and the matches."""
         surfels, flow = evenly(self._surfels, most), evenly(self._flow, most)
         rotation = transform[:3, :3].copy()
         heading = flow @ rotation.T.astype(np.float32)
@@ -160,7 +160,7 @@ class StainCue(Cue):
 
 
 class FixtureCue(Cue):
-    """Surfaces that face the direction. Each object has one vote, so a person cannot outvote lamps."""
+    """Surfaces that face the direction. One vote an object, so a person cannot outvote lamps."""
 
     fewest = 4
     tolerance = 0.05

@@ -95,7 +95,7 @@ class Picture:
         return across.reshape(len(pixels), -1), down.reshape(len(pixels), -1)
 
     def follow(self, pixels: Array, later: "Picture", expected: Array) -> tuple[Array, Array]:
-        """Lucas-Kanade from the expected places: where each pixel went, and whether to believe it."""
+        """Lucas-Kanade from the expected places: where each pixel went, and if that is sure."""
         found, status, _ = cv2.calcOpticalFlowPyrLK(
             self.texture,
             later.texture,

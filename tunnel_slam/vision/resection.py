@@ -16,7 +16,7 @@ FEWEST_INLIERS = 15
 
 
 def lift(rays: Array, surface: Array) -> tuple[Array, Array]:
-    """Where rays meet planes fitted to nearby points of the camera's frame, and which do so cleanly."""
+    """Where rays meet planes fitted to nearby points (camera frame), and which do so cleanly."""
     depth = surface[:, 2]
     widest = np.abs(rays).max() + 0.1
     surface = surface[(depth > DEPTHS[0]) & (np.abs(surface[:, :2]).max(1) < widest * depth)]

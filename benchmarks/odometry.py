@@ -1,0 +1,90 @@
+"""Error and whole-process time of tunnel_slam, KISS-ICP and RKO-LIO on the same simulated bags."""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from common import FIRST_SEED, ROOT, print_header, print_row, record_drive, timed
+
+from tunnel_slam.evaluation.score import score
+from tunnel_slam.formats.bags import Bag
+from tunnel_slam.formats.stations import read_prism_track
+from tunnel_slam.formats.trajectories import read_trajectory
+
+PEERS = ROOT / ".venv-peers" / "bin"
+# The command, the trajectory that it leaves in its working folder, and the frame of that.
+SYSTEMS = {
+    "tunnel_slam": (
+        [sys.executable, "-m", "tunnel_slam", "run", "--out", "."],
+        "trajectory.tum",
+        "base_link",
+    ),
+    "KISS-ICP": (
+        [PEERS / "kiss_icp_pipeline", "--topic", "/ouster/points"],
+        "results/latest/*_tum.txt",
+        "os_lidar",
+    ),
+    "RKO-LIO": (
+        [PEERS / "rko_lio", "--base_frame", "base_link", "-o", "."],
+        "**/*tum*.txt",
+        "base_link",
+    ),
+}
+
+
+def compare(seed, length, repeats, scratch):
+    bag = scratch / "bag"
+    record_drive(bag, seed, length)
+    with Bag.open(bag) as opened:
+        scans = opened.count("/ouster/points")
+    costs = {name: [] for name in SYSTEMS}
+    for repeat in range(repeats):  # interleaved, so that a busy spell hits all alike
+        for name, (line, _, _) in SYSTEMS.items():
+            (folder := scratch / f"{name}-{repeat}").mkdir()
+            costs[name].append(timed([*line, bag], folder))
+    for name, (_, pattern, frame) in SYSTEMS.items():
+        trajectory = read_trajectory(next((scratch / f"{name}-0").glob(pattern)))
+        figures = score(trajectory, read_prism_track(bag, base=frame)).figures
+        seconds, megabytes = map(statistics.median, zip(*costs[name], strict=True))
+        factors = ""
+        if name == "tunnel_slam":
+            counts = json.loads((scratch / f"{name}-0" / "summary.json").read_text())["factors"]
+            factors = f"{counts['registrar']}, {counts['camera']}"
+        errors = f"{figures['ate_rmse']:.3f}", f"{figures['drift_percent']:.2f}"
+        print_row(
+            seed,
+            name,
+            *errors,
+            f"{seconds:.1f}",
+            f"{1000 * seconds / scans:.0f}",
+            f"{megabytes:.0f}",
+            factors,
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--drives", type=int, default=3)
+    parser.add_argument("--length", type=float, default=40.0)
+    parser.add_argument("--repeats", type=int, default=3, help="the median counts")
+    options = parser.parse_args()
+    print_header(
+        "seed",
+        "system",
+        "ATE (m)",
+        "drift (%)",
+        "time (s)",
+        "ms a scan",
+        "peak MB",
+        "registrar, camera factors",
+    )
+    for seed in range(FIRST_SEED, FIRST_SEED + options.drives):
+        with tempfile.TemporaryDirectory() as scratch:
+            compare(seed, options.length, options.repeats, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,170 @@
+"""Starts the node in its own process, plays a bag into it over DDS, and saves what it published.
+
+Run it with the Python of .venv-ros, through isolated.sh.
+"""
+
+import argparse
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray
+from geometry_msgs.msg import TransformStamped
+from nav_msgs.msg import Odometry
+from nav_msgs.msg import Path as PathMessage
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rosbags.highlevel import AnyReader
+from sensor_msgs.msg import CameraInfo, Image, Imu, PointCloud2
+from tf2_msgs.msg import TFMessage
+
+CLOUDS = "/ouster/points"
+INPUTS = {
+    CLOUDS: PointCloud2,
+    "/ouster/imu": Imu,
+    "/camera/image_raw": Image,
+    "/camera/camera_info": CameraInfo,
+}
+VIEWS = {"path": PathMessage, "registered_scan": PointCloud2, "map": PointCloud2}
+PROFILE = Path(__file__).parents[2] / "config" / "fastdds.xml"
+
+
+def stamp(message):
+    return message.header.stamp.sec * 10**9 + message.header.stamp.nanosec
+
+
+def numbers(*parts):
+    return [getattr(part, axis) for part in parts for axis in "xyzw" if hasattr(part, axis)]
+
+
+class Listener:
+    def __init__(self, node, views):
+        self.heard = defaultdict(list)
+        node.create_subscription(Odometry, "/tunnel_slam/odometry", self.odometry, 1000)
+        node.create_subscription(TFMessage, "/tf", self.tf, 1000)
+        node.create_subscription(DiagnosticArray, "/diagnostics", self.diagnostics, 100)
+        for name, kind in VIEWS.items() if views else ():
+            node.create_subscription(
+                kind, f"/tunnel_slam/{name}", lambda m, name=name: self.view(name, m), 5
+            )
+
+    def odometry(self, message):
+        pose, twist = message.pose.pose, message.twist.twist
+        self.heard["odometry"].append(
+            {
+                "stamp": stamp(message),
+                "frames": [message.header.frame_id, message.child_frame_id],
+                "pose": numbers(pose.position, pose.orientation),
+                "twist": numbers(twist.linear, twist.angular),
+                "variances": list(message.pose.covariance[::7]),
+                "heard_at": time.monotonic(),
+            }
+        )
+
+    def tf(self, message):
+        for link in message.transforms:
+            pose = numbers(link.transform.translation, link.transform.rotation)
+            self.heard[f"{link.header.frame_id}>{link.child_frame_id}"].append(
+                {"stamp": stamp(link), "pose": pose}
+            )
+
+    def diagnostics(self, message):
+        self.heard["diagnostics"] += [
+            {pair.key: pair.value for pair in s.values} for s in message.status
+        ]
+
+    def view(self, name, message):
+        self.heard[name].append(len(message.poses) if name == "path" else message.width)
+
+
+def play(options, slam):
+    node, executor = rclpy.create_node("player"), SingleThreadedExecutor()
+    executor.add_node(node)
+    policy = ReliabilityPolicy.RELIABLE if options.reliable else ReliabilityPolicy.BEST_EFFORT
+    topics = [CLOUDS] if options.lidar_only else list(INPUTS)
+    depths = defaultdict(lambda: 5, {"/ouster/imu": 100})
+    publishers = {
+        t: node.create_publisher(INPUTS[t], t, QoSProfile(depth=depths[t], reliability=policy))
+        for t in topics
+    }
+    latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+    publishers["/tf_static"] = node.create_publisher(TFMessage, "/tf_static", latched)
+    robot_tf, listener = node.create_publisher(TFMessage, "/tf", 100), Listener(node, options.views)
+    answers, sent_at = listener.heard["odometry"], []
+
+    def spin(until, seconds):
+        deadline = time.monotonic() + seconds
+        while not until() and slam.poll() is None and (left := deadline - time.monotonic()) > 0:
+            executor.spin_once(timeout_sec=min(left, 0.05))
+
+    spin(lambda: all(publisher.get_subscription_count() for publisher in publishers.values()), 200)
+    spin(lambda: False, 1.0)
+    if options.robot_odometry:
+        link = TransformStamped(child_frame_id="base_link")
+        link.header.frame_id, link.transform.translation.y = "odom", 7.0
+        robot_tf.publish(TFMessage(transforms=[link]))
+    with AnyReader([options.bag]) as bag:
+        began = time.monotonic()
+        for connection, arrival, raw in bag.messages(
+            [c for c in bag.connections if c.topic in publishers]
+        ):
+            if options.speed:
+                spin(
+                    lambda: False,
+                    began + (arrival - bag.start_time) / 1e9 / options.speed - time.monotonic(),
+                )
+            publishers[connection.topic].publish(bytes(raw))
+            if connection.topic == CLOUDS:
+                sent_at.append(time.monotonic())
+                if not options.speed:
+                    spin(lambda: len(answers) == len(sent_at), 20)
+    spin(lambda: len(answers) == len(sent_at), 5)
+    spin(lambda: False, 1.2)  # for the last diagnostics
+    offers = node.get_publisher_names_and_types_by_node("tunnel_slam", "/")
+    published = {
+        t: [kinds[0], node.get_publishers_info_by_topic(t)[0].qos_profile.reliability.name]
+        for t, kinds in offers
+    }
+    return listener.heard | {"sent_at": sent_at, "published": published}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("bag", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--speed", type=float, default=0, help="0: each cloud waits for its answer")
+    parser.add_argument(
+        "--reliable", action="store_true", help="else best effort, with our profile"
+    )
+    for flag in ("--views", "--lidar-only", "--robot-odometry"):
+        parser.add_argument(flag, action="store_true")
+    options = parser.parse_args()
+    if not options.reliable:
+        os.environ["FASTDDS_DEFAULT_PROFILES_FILE"] = str(PROFILE)
+    parameters = [
+        "-p",
+        f"node.out:={options.out}",
+        "-p",
+        f"node.publish_odom_tf:={not options.robot_odometry}",
+    ]
+    rclpy.init()
+    with subprocess.Popen(
+        [sys.executable, "-m", "tunnel_slam.ros.main", "--ros-args", *parameters]
+    ) as slam:
+        try:
+            heard = play(options, slam)
+        finally:
+            slam.send_signal(signal.SIGINT)
+    (options.out / "heard.json").write_text(json.dumps(heard))
+    rclpy.shutdown()
+    return slam.returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,129 @@
+"""The real rclpy node, in its own process, over real DDS."""
+
+import importlib.util
+import json
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace as Message
+
+import numpy as np
+import pytest
+import yaml
+from helpers import assert_one_line, worst_error
+
+from tunnel_slam.formats.trajectories import read_trajectory
+from tunnel_slam.geometry import from_quaternion, rigid, separation
+from tunnel_slam.ros.inbox import CLOUD_DEPTH, Inbox
+from tunnel_slam.sensors import Trajectory
+
+ROOT = Path(__file__).parent.parent
+ROS_PYTHON = ROOT / ".venv-ros" / "bin" / "python"
+
+
+def in_ros(*arguments):
+    if not ROS_PYTHON.exists():
+        pytest.skip("`make test` builds .venv-ros, which this test needs")
+    line = [ROOT / "test/ros/isolated.sh", ROS_PYTHON, *arguments]
+    return subprocess.run(line, capture_output=True, text=True, timeout=400)
+
+
+def play(bag, out, *options):
+    done = in_ros(ROOT / "test/ros/play_into_node.py", bag, out, *options)
+    assert done.returncode == 0, done.stderr
+    return json.loads((out / "heard.json").read_text())
+
+
+def trajectory(entries):
+    poses = [rigid(from_quaternion(entry["pose"][3:]), entry["pose"][:3]) for entry in entries]
+    return Trajectory(np.array([entry["stamp"] for entry in entries]), np.array(poses))
+
+
+@pytest.fixture(scope="module")
+def live(demo, tmp_path_factory):
+    out = tmp_path_factory.mktemp("node")
+    return out, play(demo[0] / "bag", out, "--views")
+
+
+def test_odometry_and_tf_match_the_offline_run(demo, live):
+    heard, offline = live[1], read_trajectory(demo[0] / "odometry.tum")
+    odometry = trajectory(heard["odometry"])
+    assert odometry.stamps_ns.tolist() == offline.stamps_ns.tolist()
+    assert (
+        np.max(list(map(separation, odometry.poses, offline.poses)), axis=0) < [0.02, 0.002]
+    ).all()
+    assert np.allclose(trajectory(heard["odom>base_link"]).poses, odometry.poses)
+    in_map = trajectory(heard["map>odom"]).poses @ odometry.poses
+    optimised = read_trajectory(demo[0] / "trajectory.tum").positions
+    assert np.allclose(
+        *(np.linalg.norm(p - p[0], axis=1) for p in (in_map[:, :3, 3], optimised)), atol=0.03
+    )
+    last = heard["odometry"][-1]
+    assert last["frames"] == ["odom", "base_link"]
+    speed = np.linalg.norm(odometry.positions[-1] - odometry.positions[-2]) * 10
+    assert last["twist"][0] == pytest.approx(speed, abs=0.08)
+    assert 0 < last["variances"][0] < 0.05**2
+
+
+def test_the_node_shows_its_work_and_saves_it(demo, live):
+    out, heard = live
+    assert min(heard["registered_scan"]) > 10_000
+    assert heard["map"][-1] > heard["map"][0]
+    assert heard["path"][-1] > 5
+    assert heard["diagnostics"][-1]["received_scans"] == str(len(heard["sent_at"]))
+    (folder,) = (path for path in out.iterdir() if path.is_dir())
+    assert {path.name for path in folder.iterdir()} == {path.name for path in demo[0].iterdir()} - {
+        "bag"
+    }
+    assert json.loads((folder / "summary.json").read_text())["factors"]["registrar"] > 0
+
+
+def test_rviz_shows_what_the_node_publishes(live):
+    displays = yaml.safe_load((ROOT / "rviz/tunnel_slam.rviz").read_text())[
+        "Visualization Manager"
+    ]["Displays"]
+    shown = {display["Topic"]["Value"]: display for display in displays if "Topic" in display}
+    assert set(shown) == {
+        topic for topic in live[1]["published"] if topic.startswith("/tunnel_slam/")
+    }
+    for topic, display in shown.items():
+        kind, reliability = live[1]["published"][topic]
+        assert kind.split("/")[-1] == display["Class"].split("/")[-1]
+        assert reliability == display["Topic"]["Reliability Policy"].upper()
+
+
+def test_beside_a_robots_odometry_it_publishes_map_to_odom_alone(short_drive, short_bag, tmp_path):
+    heard = play(short_bag, tmp_path, "--reliable", "--lidar-only", "--robot-odometry")
+    assert len(heard["odometry"]) == len(heard["sent_at"])
+    assert len(heard["odom>base_link"]) == 1  # the robot's own
+    to_odom = trajectory(heard["map>odom"])
+    in_map = to_odom.poses @ trajectory(heard["odom>base_link"]).poses
+    assert np.allclose(in_map[-1], trajectory(heard["odometry"]).poses[-1])
+    assert worst_error(Trajectory(to_odom.stamps_ns[1:], in_map[1:]), short_drive) < 0.05
+
+
+def test_a_misspelt_parameter_is_refused():
+    done = in_ros("-m", "tunnel_slam.ros.main", "--ros-args", "-p", "camera.enable:=false")
+    assert_one_line(done, "unknown setting 'camera.enable'")
+
+
+def test_a_backlog_drops_the_oldest_clouds_and_gaps_are_counted():
+    inbox, seconds = Inbox(), [*range(CLOUD_DEPTH + 2), CLOUD_DEPTH + 4]
+    for second in seconds:
+        inbox.put_cloud(Message(header=Message(stamp=Message(sec=second, nanosec=0))))
+    inbox.close()
+    assert [cloud.header.stamp.sec for cloud, _ in iter(inbox.take, None)] == seconds[3:]
+    assert (inbox.dropped, inbox.missing) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "own"), [("robot", {"sensor_hostname"}), ("replay", {"bag", "rate"})]
+)
+def test_the_launch_files_declare_their_arguments(name, own):
+    pytest.importorskip("launch_ros", reason="needs a ROS installation with this package built")
+    spec = importlib.util.spec_from_file_location(name, ROOT / "launch" / f"{name}.launch.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    declared = {
+        argument.name for argument in module.generate_launch_description().get_launch_arguments()
+    }
+    assert declared == {"config", "out", "rviz", "record"} | own
