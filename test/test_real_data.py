@@ -125,7 +125,6 @@ def test_kitti_camera_and_lidar_agree_at_every_step(data, tmp_path):
             bag.scan(stamp_ns, Scan(stamp_ns, cloud[:, :3], cloud[:, 3]))
     run = run_recording(tmp_path / "bag", tmp_path / "out")
     rows = list(csv.DictReader((tmp_path / "out" / "poses.csv").read_text().splitlines()))
-    print([(row["camera_gap"], row["chainage"]) for row in rows])
     assert run.summary["factors"]["camera"] == 4
     assert max(float(row["camera_gap"]) for row in rows[1:]) <= 0.05
 

@@ -54,11 +54,19 @@ def test_an_unorganised_cloud_without_times_holds_the_axis(short_drive, readings
     assert np.abs(errors(result.trajectory, short_drive)[:, 0]).max() < 0.06
 
 
-def test_the_registrar_bridges_a_hole_in_all_sensors(short_drive, readings):
+def test_a_hole_in_all_sensors_is_bridged(short_drive, readings):
     kept = [r for r in readings if not 0.8e9 < r.stamp_ns - START_NS < 2.3e9]
     result = play(kept, short_drive.rig)
     assert worst_error(result.trajectory, short_drive) < 0.05
     assert result.summary["degenerate_scans"] == 0
+
+
+def test_only_the_registrar_finds_a_robot_that_moved_during_a_hole():
+    drive = Drive(coripe_like(106), DriveSpec(5.0, 2.0), image_size=None)
+    kept = [r for _, r in drive.readings() if not 0.4e9 < r.stamp_ns - START_NS < 3.2e9]
+    assert worst_error(play(kept, drive.rig).trajectory, drive) < 0.05
+    without = play(kept, drive.rig, **NO_REGISTRAR)
+    assert 1 < abs(errors(without.trajectory, drive)[-1, 0]) < 3 * without.estimates[-1].sigma_along
 
 
 def test_bad_scans_are_skipped_and_counted(short_drive, readings):
@@ -97,6 +105,8 @@ def test_a_late_imu_levels_the_map_without_a_jump_in_odom(short_drive, readings)
 
 
 def test_the_solver_may_fail_or_move_its_window_without_harm(short_drive, readings, monkeypatch):
+    undisturbed = play(readings, short_drive.rig, **NO_REGISTRAR)
+
     class Failing(smoother.gtsam.ISAM2):
         calls = 0
 
@@ -112,7 +122,7 @@ def test_the_solver_may_fail_or_move_its_window_without_harm(short_drive, readin
     result = play(readings, short_drive.rig)
     assert result.summary["solver_failures"] >= 2
     assert worst_error(result.trajectory, short_drive) < 0.03
-    assert result.estimates[-1].sigma_along > result.estimates[5].sigma_along
+    assert 0.5 < result.estimates[-1].sigma_along / undisturbed.estimates[-1].sigma_along < 3
 
 
 def test_fixtures_alone_hold_the_axis_beside_a_person():

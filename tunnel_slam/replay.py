@@ -1,7 +1,7 @@
 """Plays a bag or a folder of scans into `Slam`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from tunnel_slam.sensors import SECOND_NS, Scan
 from tunnel_slam.settings import Topics
 from tunnel_slam.slam import Slam
 
-Steps = Iterator[Estimate | None]  # one a scan; None for a skipped one
+Steps = Generator[Estimate | None, None, None]  # one a scan; None for a skipped one
 
 
 @contextmanager
@@ -29,11 +29,10 @@ def replay(path: Path, slam: Slam) -> Iterator[tuple[int, Steps]]:
     with Bag.open(path) as bag:
         topics = input_topics(bag, slam.settings)
         feed = Feed(slam, bag.static_tree())
-        try:
-            yield bag.count(topics.points), _play_bag(bag, topics, feed)
-        finally:
-            for problem in feed.problems():
-                slam.warn(problem)
+        with closing(_play_bag(bag, topics, feed)) as steps:
+            yield bag.count(topics.points), steps
+        for problem in feed.problems():
+            slam.warn(problem)
 
 
 def _play_files(files: list[Path], slam: Slam) -> Steps:
@@ -59,8 +58,9 @@ def _play_bag(bag: Bag, topics: Topics, feed: Feed) -> Steps:
     }
     waiting: Any = None
     clouds = 0
+    messages = bag.messages_read_ahead([topics.points, *filter(None, handlers)])
     try:
-        for topic, message in bag.messages([topics.points, *filter(None, handlers)]):
+        for topic, message in messages:
             clouds += topic == topics.points
             if message is None:
                 kind = {topics.points: "scans", topics.imu: "imu_samples"}.get(topic, "images")
@@ -73,6 +73,8 @@ def _play_bag(bag: Bag, topics: Topics, feed: Feed) -> Steps:
                 waiting = message
     except DamagedBagError as error:
         feed.slam.warn(str(error))
+    finally:
+        messages.close()
     if waiting is not None:
         yield feed.cloud(waiting)
     if clouds < (declared := bag.count(topics.points)):

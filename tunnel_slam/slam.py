@@ -20,8 +20,9 @@ from tunnel_slam.results import Estimate, Result
 from tunnel_slam.sensors import SECOND_NS, Image, ImuSample, Rig, Scan
 from tunnel_slam.settings import Settings
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
+from tunnel_slam.tracking.recovery import Guess
 from tunnel_slam.tracking.solver import Alignment
-from tunnel_slam.tracking.tracker import Guess, Tracked, Tracker
+from tunnel_slam.tracking.tracker import Tracked, Tracker
 from tunnel_slam.vision.odometry import CameraOdometry
 
 LEAST_INTERVAL_NS = SECOND_NS // 2000

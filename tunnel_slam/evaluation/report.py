@@ -82,8 +82,16 @@ def _track_plot(run: Run | None, scored: Score | None) -> Plot:
         )
     if scored:
         rings = {"color": COLOURS["truth"], "size": 7, "symbol": "circle-open"}
-        traces.append(_trace("total station", *scored.truth[:, :2].T, "", "markers", marker=rings))
-        traces.append(_trace("estimated prism", *scored.estimate[:, :2].T, COLOURS["estimate"]))
+        traces.append(
+            _trace(
+                "total station", scored.truth[:, 0], scored.truth[:, 1], "", "markers", marker=rings
+            )
+        )
+        traces.append(
+            _trace(
+                "estimated prism", scored.estimate[:, 0], scored.estimate[:, 1], COLOURS["estimate"]
+            )
+        )
     elif run:
         traces.append(_trace("estimate", run.columns["x"], run.columns["y"], COLOURS["estimate"]))
     return _plot("The track from above", traces, "x (m)", "y (m)", scaleanchor="x", zeroline=False)
@@ -108,7 +116,7 @@ def _cue_plot(columns: dict[str, Array]) -> Plot:
     places, stretch = np.unique(route // width, return_inverse=True)
     shares = {cue: columns[cue] for cue in CUES} | {"nothing": columns["degenerate"]}
     total = np.maximum(np.bincount(stretch, sum(shares.values())), 1e-9)
-    bars = {"type": "bar", "width": width}
+    bars: Plot = {"type": "bar", "width": width}
     traces = [
         _trace(
             cue,

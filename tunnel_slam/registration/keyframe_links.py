@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from tunnel_slam.geometry import Array, invert, separation
 from tunnel_slam.graph.smoother import Edge
-from tunnel_slam.tracking.cues import REFLECTIVITY
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
 from tunnel_slam.tracking.solver import align
 
@@ -123,7 +122,7 @@ def _verified(later: Keyframe, earlier: Keyframe, proposed: Array, tracked: Arra
     if found is None or not found.held_by or found.support < LEAST_SUPPORT:
         return None
     leeway = 3 * (later.blind - earlier.blind)
-    if REFLECTIVITY not in found.held_by:  # stains do not repeat; fixtures do
+    if not found.unique:
         leeway = min(leeway, 0.4)
     distance, turn = separation(found.transform, tracked)
     if distance > AGREEMENT[0] + leeway or turn > AGREEMENT[1]:

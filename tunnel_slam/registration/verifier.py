@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from tunnel_slam.geometry import Array, separation
-from tunnel_slam.tracking.cues import REFLECTIVITY
 from tunnel_slam.tracking.solver import Alignment, align
 from tunnel_slam.tracking.surfels import Frame
 from tunnel_slam.tracking.unorganised import NearestSurface
@@ -31,7 +30,7 @@ def _same(first: Array, second: Array, frame: Frame) -> bool:
 
 def _strength(found: Alignment) -> int:
     """Stains never repeat. Fixtures do, and look the same from the other way."""
-    return 2 if REFLECTIVITY in found.held_by else int(bool(found.held_by))
+    return 2 if found.unique else int(bool(found.held_by))
 
 
 def verify(source: Frame, target: Frame, guesses: list[Array], refine: bool) -> Verdict:
@@ -53,7 +52,7 @@ def verify(source: Frame, target: Frame, guesses: list[Array], refine: bool) -> 
     reason = ""
     if not best.held_by or np.linalg.eigvalsh(best.covariance[:3, :3])[-1] > SAME_TURN**2:
         reason = "ambiguous: nothing holds the clouds in one direction"
-    elif best.free_axis and REFLECTIVITY not in best.held_by:
+    elif best.free_axis and not best.unique:
         reason = "ambiguous: only shapes hold the axis, and they may repeat along it"
     elif any(
         _strength(other) == _strength(best)

@@ -195,7 +195,7 @@ class Tunnel:
         up = max(up, self.spec.kerb + row.size[2] / 2)
         first = self._chainages[0] + rng.uniform(0, row.spacing)
         for nominal in np.arange(first, self._chainages[-1], row.spacing):
-            chainage = nominal + row.jitter * row.spacing * rng.uniform(-1, 1)
+            chainage = np.array(nominal + row.jitter * row.spacing * rng.uniform(-1, 1))
             rotation = yaw_rotation(float(self.heading(chainage)))
             mesh.add_box(self.place(chainage, left, up), np.array(row.size), rotation, row.material)
         if row.under_pipe:

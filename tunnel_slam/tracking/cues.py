@@ -103,9 +103,14 @@ class Cue:
             *self._terms(target, transform, shifts, self.profile_samples, reach)[0]
         )
 
-    def proves(self, peak: float, standing: bool) -> bool:
-        """Whether a peak of this prominence is evidence. `standing`: it says that nothing moved."""
-        return peak >= (self.least_standing_peak if standing else self.least_peak)
+    def proof(self, peak: float, standing: bool, wide: bool) -> float:
+        """The strength of a peak of this prominence: 0 for none, over 1 if it cannot be a repeat.
+
+        `standing`: it says that nothing moved. `wide`: the search gave chance many places to match.
+        """
+        return (
+            1 + peak if peak >= (self.least_standing_peak if standing else self.least_peak) else 0.0
+        )
 
     def _weights(self, own: Array, other: Array, residuals: Array) -> Array:
         matched = other != 0
@@ -177,14 +182,15 @@ class FixtureCue(Cue):
     def _agreement(self, own: Array, other: Array, residuals: Array) -> Array:
         return self._weights(own, other, residuals).sum(1)
 
-    def proves(self, peak: float, standing: bool) -> bool:
+    def proof(self, peak: float, standing: bool, wide: bool) -> float:
         objects = float(self._votes.sum())
-        if not standing:
-            return peak >= max(0.9, 0.12 * objects)
-        # What keeps pace also agrees with standing still. But it is in one place, or else most
-        # other objects disagree.
-        along = np.einsum("ij,ij->i", self._surfels[:, :3], self._flow)
-        return peak >= max(1.5, 0.6 * objects) and np.ptp(along) > OBJECT_SIZE
+        least = max(1.5, 0.25 * objects) if wide else max(0.9, 0.12 * objects)
+        if standing:
+            # What keeps pace also agrees with standing still. But it is in one place, or else most
+            # other objects disagree.
+            along = np.einsum("ij,ij->i", self._surfels[:, :3], self._flow)
+            least = max(1.5, 0.6 * objects) if np.ptp(along) > OBJECT_SIZE else np.inf
+        return min(peak / objects, 1.0) if peak >= least else 0.0
 
 
 def _fairly(surfels: Array, most: int) -> Array:

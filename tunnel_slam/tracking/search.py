@@ -9,6 +9,7 @@ from tunnel_slam.tracking.surfels import Surface
 STEP = 0.05  # metres
 FLANK = 8  # steps on each side within which a peak must fall off
 STANDING = 0.1  # metres from the keyframe, within which sensor-fixed things also agree
+WIDE = 0.45  # metres
 RIVAL = 0.8  # a second peak this high, relative to the first, makes the place ambiguous
 
 
@@ -22,21 +23,24 @@ def _prominence(profile: Array) -> Array:
 
 def search_along(
     cues: list[Cue], target: Surface, transform: Array, twist: Array, window: float, reach: float
-) -> tuple[Array, list[Cue]]:
-    """The transform moved to the best place within `window`, and the cues that prove it."""
+) -> tuple[Array, dict[Cue, float]]:
+    """The transform moved to the best place within `window`, and each cue's proof of it."""
     steps = int(np.ceil(window / STEP))
     shifts = STEP * np.arange(-steps - FLANK, steps + FLANK + 1)
     inner = shifts[FLANK:-FLANK]
     offsets = transform[:3, 3] + inner[:, None] * (transform[:3, :3] @ twist[3:])
     standing = np.linalg.norm(offsets, axis=1) < STANDING
-    chosen, proved = None, []
+    chosen, proved = None, {}
     for cue in cues:
         profile = cue.profile(target, transform, shifts, reach)
         heights = _prominence(profile)
         tops = profile[FLANK:-FLANK] >= np.maximum(
             profile[FLANK - 1 : -FLANK - 1], profile[FLANK + 1 : 1 - FLANK]
         )
-        peaks = [k for k in np.flatnonzero(tops) if cue.proves(heights[k], bool(standing[k]))]
+        proofs = {
+            k: cue.proof(heights[k], bool(standing[k]), window > WIDE) for k in np.flatnonzero(tops)
+        }
+        peaks = [k for k, proof in proofs.items() if proof]
         if not peaks:
             continue
         best = max(peaks, key=lambda k: heights[k])
@@ -47,5 +51,5 @@ def search_along(
                 continue
             chosen = best
         if abs(best - chosen) <= 1:
-            proved.append(cue)
+            proved[cue] = proofs[best]
     return (transform if chosen is None else transform @ from_vector(inner[chosen] * twist)), proved

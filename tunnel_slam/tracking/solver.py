@@ -1,13 +1,15 @@
 """Dense alignment of a frame to a surface, with a covariance that is honest about the axis."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from tunnel_slam.geometry import Array, apply, from_vector, orthonormal
 from tunnel_slam.pointops import evenly
 from tunnel_slam.tracking.cues import CORRELATION, GEOMETRY, Cue, cues_along
-from tunnel_slam.tracking.residuals import plane_terms, robust_weights
+from tunnel_slam.tracking.residuals import wall_system
 from tunnel_slam.tracking.search import search_along
 from tunnel_slam.tracking.surfels import NORMAL, THICKNESS, Frame, Surface
 
@@ -18,7 +20,7 @@ COARSE_SAMPLES = 600
 MOST_ITERATIONS = 12
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Alignment:
     transform: Array  # target from source
     covariance: Array
@@ -26,6 +28,12 @@ class Alignment:
     axis: Array  # the unit direction in the source's frame that the walls resist least
     held_by: dict[str, float]  # each cue's information along the axis; empty if nothing holds it
     free_axis: bool  # the walls alone do not hold it, as in a tunnel
+    proof: float  # of the place along a free axis; see `Cue.proof`
+
+    @property
+    def unique(self) -> bool:
+        """A pattern that does not repeat holds the axis: stains or rough rock, not fixtures."""
+        return self.proof > 1
 
     @property
     def information(self) -> Array:
@@ -69,26 +77,27 @@ class _WallFit:
     residuals: Array  # infinite where unmatched
 
 
+def _reach(frame: Frame) -> float:
+    return max(0.15, 2 * frame.spacing)
+
+
 def _fit_walls(
-    samples: Array, target: Surface, transform: Array, held: Array, slack: float, reach: float
+    frame: Frame, most: int, target: Surface, transform: Array, held: Array, slack: float
 ) -> _WallFit | None:
     """One Gauss-Newton step along the held directions. `slack` is the misalignment to allow for."""
+    samples = evenly(frame.samples, most)
     moved = apply(transform, samples[:, :3])
-    matches = target.match(moved, reach + 2 * slack)
-    terms = plane_terms(samples, moved, target.surfels, matches, transform[:3, :3].copy())
-    residuals, matched = terms[:, 6], terms[:, 7] > 0
-    if matched.sum() < FEWEST_MATCHES:
+    matches = target.match(moved, _reach(frame) + 2 * slack)
+    spacing = 0.0 if frame.beams else frame.spacing
+    system, distances = wall_system(
+        samples, moved, target.surfels, matches, transform[:3, :3].copy(), slack, spacing
+    )
+    if np.isfinite(distances).sum() < FEWEST_MATCHES:
         return None
-    variances = np.square(terms[:, 7]) + (0.3 * slack) ** 2 + ~matched
-    weights = robust_weights(residuals, 3 * np.sqrt(variances)) / variances
-    jacobians = terms[:, :6] @ held
-    weighted = jacobians.T * weights
-    inverse = np.linalg.inv(weighted @ jacobians + 1e-6 * weights.sum() * np.eye(held.shape[1]))
-    spread = weighted * residuals
+    hessian, scatter = held.T @ system[:12].reshape(2, 6, 6) @ held
+    inverse = np.linalg.inv(hessian + 1e-6 * np.trace(hessian) * np.eye(len(hessian)))
     return _WallFit(
-        -held @ inverse @ spread.sum(1),
-        CORRELATION * inverse @ spread @ spread.T @ inverse,
-        np.where(matched, residuals, np.inf),
+        -held @ inverse @ held.T @ system[12], CORRELATION * inverse @ scatter @ inverse, distances
     )
 
 
@@ -106,7 +115,7 @@ def _support(frame: Frame, fit: _WallFit, held: Array) -> float:
 
 
 def _follow(
-    cues: list[Cue], target: Surface, transform: Array, reach: float
+    cues: Iterable[Cue], target: Surface, transform: Array, reach: float
 ) -> tuple[float, dict[str, float]]:
     """The cues' joint step, and the information that each adds."""
     information: dict[str, float] = {}
@@ -124,18 +133,17 @@ def align(
     """Refine target_from_source; None if the clouds do not meet.
 
     `slack` is how far the guess may put points off their surfaces, and `window` how far it may be
-    wrong along a direction that the walls leave free.
+    wrong along a direction that the walls leave free. With no window, that stays as guessed.
     """
     directions = Directions(frame)
     held, free = directions.held, directions.free.T
     if not held.size:
         return None
-    transform, reach, unit = orthonormal(guess), max(0.15, 2 * frame.spacing), frame.typical_range
+    transform, reach, unit = orthonormal(guess), _reach(frame), frame.typical_range
     sizes = np.repeat([unit, 1.0], 3)
 
-    coarse = evenly(frame.samples, COARSE_SAMPLES)
     for _ in range(3 * MOST_ITERATIONS):
-        if (fit := _fit_walls(coarse, target, transform, held, slack, reach)) is None:
+        if (fit := _fit_walls(frame, COARSE_SAMPLES, target, transform, held, slack)) is None:
             return None
         transform = transform @ from_vector(fit.step)
         if np.linalg.norm(fit.step * sizes) < 0.05 * slack + 0.005:
@@ -145,12 +153,12 @@ def align(
 
     proved = []
     for twist in free:
-        offered = cues_along(frame.surfels, np.ascontiguousarray(twist))
+        offered = cues_along(frame.surfels, np.ascontiguousarray(twist)) if window else []
         transform, cues = search_along(offered, target, transform, twist, window, reach)
         proved.append(cues)
 
     for _ in range(MOST_ITERATIONS):
-        if (fit := _fit_walls(frame.samples, target, transform, held, 0.0, reach)) is None:
+        if (fit := _fit_walls(frame, len(frame.samples), target, transform, held, 0.0)) is None:
             return None
         followed = [_follow(cues, target, transform, reach) for cues in proved]
         step = fit.step + np.array([length for length, _ in followed]) @ free
@@ -163,11 +171,7 @@ def align(
     covariance = held @ (fit.covariance + least_sigma**2 * np.eye(held.shape[1])) @ held.T
     for twist, (_, information) in zip(free, followed, strict=True):
         covariance += np.outer(twist, twist) / (sum(information.values()) or 1 / UNKNOWN_VARIANCE)
-    slides = [
-        information
-        for (_, information), slide in zip(followed, directions.slides, strict=True)
-        if slide
-    ]
+    slides = [information for _, information in compress(followed, directions.slides)]
     by_walls = {GEOMETRY: 1 / float(directions.axis @ covariance[3:, 3:] @ directions.axis)}
     return Alignment(
         transform,
@@ -176,4 +180,8 @@ def align(
         directions.axis,
         min(slides, key=lambda information: sum(information.values()), default=by_walls),
         free_axis=bool(slides),
+        proof=min(
+            (max(cues.values(), default=0.0) for cues in compress(proved, directions.slides)),
+            default=1.0,
+        ),
     )

@@ -2,42 +2,22 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
 from statistics import median
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, invert, rigid, separation, to_vector, yaw_rotation
+from tunnel_slam.geometry import Array, invert, separation, to_vector
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
+from tunnel_slam.tracking.recovery import Guess, Proposer, Recovery, relative_fit
 from tunnel_slam.tracking.solver import Alignment, align
 from tunnel_slam.tracking.surfels import Surface
 from tunnel_slam.tracking.unorganised import NearestSurface
-from tunnel_slam.tracking.visibility import conflict
 
 KEYFRAME_TURN = math.radians(25)
 LEAST_BASELINE = 0.3  # metres; beyond it, what moves with the sensor no longer matches itself
 WIDEST_SEARCH = 2.0  # metres
-CONVINCING, DOUBTFUL, LOST = 0.85, 0.7, 0.4  # support, relative to that of recent scans
-LEAST_SUPPORT = 0.12
-CONFLICT_WEIGHT = 10
-STEADY_TURN = math.radians(10)  # below it a scan cannot have been turned round
 AXIS_ERROR = np.repeat([0.001, 0.003], 3)  # radians and metres, a metre along an unheld axis
-
-# Guesses at target_from_source from global registration, given (source, target, in a tunnel).
-Proposer = Callable[[Sweep, Sweep, bool], Iterable[Array]]
-
-
-@dataclass(frozen=True)
-class Guess:
-    """Where the motion so far puts a scan."""
-
-    reference_from_scan: Array
-    position_sigma: float  # gathered since the previous scan
-    rotation_sigma: float
-    seconds: float  # since the previous scan
-    inertial: bool  # the gyro gave the rotation
 
 
 @dataclass(frozen=True)
@@ -45,20 +25,6 @@ class Tracked:
     sweep: Sweep
     alignment: Alignment | None  # None: lost
     recovered: bool = False
-
-
-def _consensus(tried: list[Alignment], tolerance: float) -> Alignment | None:
-    """Little fits where the view has changed. Yet many starts may lead to one unrivalled pose."""
-    if not tried:
-        return None
-    best = max(tried, key=lambda alignment: alignment.support)
-    gaps = [separation(other.transform, best.transform) for other in tried]
-    rivals = [
-        o.support for o, gap in zip(tried, gaps, strict=True) if gap[0] > tolerance or gap[1] > 0.02
-    ]
-    if len(tried) - len(rivals) < 3 or best.support < 1.5 * max([0.015, *rivals]):
-        return None
-    return replace(best, covariance=4 * best.covariance)
 
 
 class Tracker:
@@ -88,19 +54,23 @@ class Tracker:
         """Align a scan to `reference`."""
         self._blind += guess.position_sigma
         uncertainty = 3 * (self._blind - self.reference.blind)
-        slack = (
-            0.03 + 2 * guess.position_sigma + 2 * guess.rotation_sigma * sweep.frame.typical_range
-        )
-        slack = min(slack, 0.25 * sweep.frame.typical_range)
+        size = sweep.frame.typical_range
+        slack = min(0.03 + 2 * guess.position_sigma + 2 * guess.rotation_sigma * size, 0.25 * size)
         window = min(0.12 + uncertainty, WIDEST_SEARCH)
         found = align(sweep.frame, self._surface, guess.reference_from_scan, slack, window)
 
-        # After a gap the true place may lie outside the search, and a repeat of it inside.
-        jumped = self._in_tunnel and 3 * guess.position_sigma > 0.5 and guess.seconds > 0.35
-        tracked = Tracked(sweep, found)
-        if jumped or self._merit(sweep, guess, found) < DOUBTFUL:
-            tracked = self._recover(sweep, guess, found)
-        tracked = self._deskew_again(tracked, guess)
+        recovery = Recovery(
+            sweep,
+            guess,
+            self.reference.sweep,
+            self._surface,
+            self._previous,
+            self._usual_support,
+            self._in_tunnel,
+            self._propose,
+        )
+        best = recovery.best(found) if recovery.needed(found) else found
+        tracked = self._deskew_again(Tracked(sweep, best, recovered=best is not found), guess)
         if (found := tracked.alignment) and not found.held_by:
             # The walls were fitted at the guessed place. Unless that costs something, the error in
             # their direction would let them confirm the guess.
@@ -108,56 +78,9 @@ class Tracker:
             tracked = replace(tracked, alignment=replace(found, covariance=found.covariance + leak))
         return tracked
 
-    def _fit(self, alignment: Alignment | None) -> float:
-        if alignment is None or alignment.support < LEAST_SUPPORT:
-            return 0.0
-        return alignment.support / (median(self._supports) if self._supports else 0.7)
-
-    def _merit(self, sweep: Sweep, guess: Guess, found: Alignment | None) -> float:
-        """About 1 for a pose as good as the recent ones."""
-        if found is None:
-            return -math.inf
-        # A tunnel or a room fits nearly as well turned round. Prefer the expected heading, and
-        # ask free space, except in tunnels: there it would side with whatever keeps pace.
-        if guess.inertial:
-            return (
-                self._fit(found) - 0.3 * separation(found.transform, guess.reference_from_scan)[1]
-            )
-        turn = separation(found.transform, self._previous)[1]
-        merit = self._fit(found) - 0.04 * turn**2
-        if not self._in_tunnel and guess.rotation_sigma + turn > STEADY_TURN:
-            merit -= CONFLICT_WEIGHT * conflict(
-                sweep.frame, self.reference.sweep.frame, found.transform
-            )
-        return merit
-
-    def _starts(self, sweep: Sweep, guess: Guess) -> Iterator[Array]:
-        """Other places to align from, the cheap ones first."""
-        proposed = self._propose(sweep, self.reference.sweep, self._in_tunnel)
-        turns = () if guess.inertial else (-35, 35, -70, 70, -105, 105, -140, 140, 180)
-        turned = (self._previous @ rigid(yaw_rotation(math.radians(turn))) for turn in turns)
-        nearby = chain([guess.reference_from_scan, self._previous], turned)
-        return chain(proposed, nearby) if self._in_tunnel else chain(nearby, proposed)
-
-    def _recover(self, sweep: Sweep, guess: Guess, found: Alignment | None) -> Tracked:
-        def merit(alignment: Alignment | None) -> float:
-            return self._merit(sweep, guess, alignment) - 0.2 * (
-                not (alignment and alignment.held_by)
-            )
-
-        best, best_merit, tried = found, merit(found), []
-        for start in self._starts(sweep, guess):
-            other = align(sweep.frame, self._surface, start, 0.2 * sweep.frame.typical_range, 0.8)
-            tried.append(other)
-            if (other_merit := merit(other)) > best_merit + 0.03:
-                best, best_merit = other, other_merit
-            if best_merit > CONVINCING:
-                break
-        if self._fit(best) < LOST:
-            best = _consensus([other for other in tried if other], sweep.frame.spacing)
-        if best is None:
-            return Tracked(sweep, None)
-        return Tracked(sweep, best, recovered=best is not found)
+    @property
+    def _usual_support(self) -> float:
+        return max(median(self._supports), 0.2) if self._supports else 0.7
 
     def _deskew_again(self, tracked: Tracked, guess: Guess) -> Tracked:
         """If the scan moved otherwise than predicted, so did the sensor during the sweep."""
@@ -175,7 +98,7 @@ class Tracker:
                 self.reference.sweep.faster_by(twist), self.reference.node, self.reference.pose
             )
         sweep = sweep.faster_by(twist)
-        again = align(sweep.frame, self._surface, found.transform, 0.05, 0.15)
+        again = align(sweep.frame, self._surface, found.transform, 0.05, 0.15 * bool(found.held_by))
         return replace(tracked, sweep=sweep, alignment=again) if again else tracked
 
     def settle(self, tracked: Tracked, node: int, reference_from_scan: Array) -> Keyframe | None:
@@ -189,7 +112,7 @@ class Tracker:
             return self.reference
         if found.held_by:
             self._blind = self.reference.blind
-        thinning = self._fit(found) < 0.8
+        thinning = relative_fit(found, self._usual_support) < 0.8
         self._supports.append(found.support)
         self._in_tunnel = found.free_axis
 

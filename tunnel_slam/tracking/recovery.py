@@ -1,0 +1,146 @@
+"""Judges an alignment and, when it is in doubt, looks for a better one from other starts."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from tunnel_slam.geometry import Array, rigid, separation, yaw_rotation
+from tunnel_slam.tracking.keyframe import Sweep
+from tunnel_slam.tracking.solver import Alignment, align
+from tunnel_slam.tracking.surfels import Surface
+from tunnel_slam.tracking.visibility import conflict
+
+CONVINCING, DOUBTFUL, LOST = 0.85, 0.7, 0.4  # support, relative to that of recent scans
+LEAST_SUPPORT = 0.12
+CONFLICT_WEIGHT = 10
+STEADY_TURN = math.radians(10)  # below it a scan cannot have been turned round
+TURNS = (-35, 35, -70, 70, -105, 105, -140, 140, 180)  # degrees to try, without a gyro
+WINDOW = 0.8  # metres along a tunnel, around each start
+RIVAL = 0.8
+
+# Guesses at target_from_source from global registration, given (source, target, in a tunnel).
+Proposer = Callable[[Sweep, Sweep, bool], Iterable[Array]]
+
+
+@dataclass(frozen=True)
+class Guess:
+    """Where the motion so far puts a scan."""
+
+    reference_from_scan: Array
+    position_sigma: float  # gathered since the previous scan
+    rotation_sigma: float
+    seconds: float  # since the previous scan
+    inertial: bool  # the gyro gave the rotation
+
+
+def relative_fit(found: Alignment | None, usual_support: float) -> float:
+    return found.support / usual_support if found and found.support >= LEAST_SUPPORT else 0.0
+
+
+@dataclass(frozen=True)
+class Recovery:
+    sweep: Sweep
+    guess: Guess
+    reference: Sweep
+    surface: Surface
+    reference_from_previous: Array
+    usual_support: float
+    in_tunnel: bool
+    propose: Proposer
+
+    def needed(self, found: Alignment | None) -> bool:
+        # After a gap the true place may lie outside the search, and a repeat of it inside.
+        jumped = self.in_tunnel and self.guess.position_sigma > 0.15 and self.guess.seconds > 0.35
+        return jumped or self._merit(found) < DOUBTFUL
+
+    def best(self, found: Alignment | None) -> Alignment | None:
+        """`found` itself, a better alignment, or None if the scan is lost."""
+        return (self._along_tunnel(found) if self.in_tunnel else None) or self._anywhere(found)
+
+    def _align(self, start: Array, window: float = WINDOW) -> Alignment | None:
+        frame = self.sweep.frame
+        return align(frame, self.surface, start, 0.2 * frame.typical_range, window)
+
+    def _conflict(self, found: Alignment) -> float:
+        return conflict(self.sweep.frame, self.reference.frame, found.transform)
+
+    def _turn(self, found: Alignment) -> float:
+        expected = (
+            self.guess.reference_from_scan if self.guess.inertial else self.reference_from_previous
+        )
+        return separation(found.transform, expected)[1]
+
+    def _merit(self, found: Alignment | None) -> float:
+        """About 1 for a pose as good as the recent ones.
+
+        A tunnel or a room fits nearly as well turned round. So prefer the expected heading, and
+        ask free space, except in tunnels: there it would side with whatever keeps pace.
+        """
+        if found is None:
+            return -math.inf
+        fit, turn = relative_fit(found, self.usual_support), self._turn(found)
+        if self.guess.inertial:
+            return fit - 0.3 * turn
+        unsteady = not self.in_tunnel and self.guess.rotation_sigma + turn > STEADY_TURN
+        return fit - 0.04 * turn**2 - (CONFLICT_WEIGHT * self._conflict(found) if unsteady else 0.0)
+
+    def _along_tunnel(self, found: Alignment | None) -> Alignment | None:
+        """The walls fit best wherever the scans are nearest, so only the cues' proof may decide."""
+        guess = self.guess
+
+        def possible(other: Alignment) -> bool:
+            distance = separation(other.transform, guess.reference_from_scan)[0]
+            expected = distance < 0.3 + 4 * guess.position_sigma and self._turn(other) < math.pi / 2
+            return other.free_axis and self._merit(other) > LOST and (expected or other.unique)
+
+        tried = [found, *map(self._align, self.propose(self.sweep, self.reference, True))]
+        fitting = [other for other in tried if other and possible(other)]
+        if not fitting:
+            return None
+        best = max(fitting, key=lambda other: other.proof)
+        elsewhere = [o for o in fitting if separation(o.transform, best.transform)[0] > 0.2]
+        if best.proof and all(other.proof < RIVAL * best.proof for other in elsewhere):
+            return found if found in fitting and found not in elsewhere and found.proof else best
+        return self._align(guess.reference_from_scan, window=0.0)
+
+    def _starts(self) -> Iterator[Array]:
+        """The cheap ones first."""
+        yield from (self.guess.reference_from_scan, self.reference_from_previous)
+        for turn in () if self.guess.inertial else TURNS:
+            yield self.reference_from_previous @ rigid(yaw_rotation(math.radians(turn)))
+        yield from self.propose(self.sweep, self.reference, False)
+
+    def _anywhere(self, found: Alignment | None) -> Alignment | None:
+        def merit(other: Alignment | None) -> float:
+            return self._merit(other) - (0.0 if other and other.held_by else 0.2)
+
+        best, best_merit, tried = found, merit(found), []
+        for other in filter(None, map(self._align, self._starts())):
+            tried.append(other)
+            if (other_merit := merit(other)) > best_merit + 0.03:
+                best, best_merit = other, other_merit
+            if best_merit > CONVINCING:
+                break
+        return best if relative_fit(best, self.usual_support) >= LOST else self._consensus(tried)
+
+    def _consensus(self, tried: list[Alignment]) -> Alignment | None:
+        """Little fits where the view has changed. Yet many starts may lead to one unrivalled pose."""
+        conflicts, spacing = list(map(self._conflict, tried)), self.sweep.frame.spacing
+        possible = [
+            f for f, share in zip(tried, conflicts, strict=True) if share < min(conflicts) + 0.02
+        ]
+
+        def near(one: Alignment, spacings: float) -> list[Alignment]:
+            gaps = ((other, *separation(other.transform, one.transform)) for other in possible)
+            return [
+                other
+                for other, distance, turn in gaps
+                if distance < spacings * spacing and turn < 0.05
+            ]
+
+        best = max(possible, key=lambda one: one.support * len(near(one, 0.5)), default=None)
+        if best is None or len(backers := near(best, 3.0)) < 2:
+            return None
+        if best.support < 1.5 * max([0.01, *(f.support for f in possible if f not in backers)]):
+            return None
+        return replace(best, covariance=4 * best.covariance)
