@@ -1,6 +1,5 @@
 """The node's diagnostics."""
 
-import time
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
@@ -10,7 +9,7 @@ from tunnel_slam.results import Estimate
 from tunnel_slam.ros.inbox import Inbox
 from tunnel_slam.ros.subscriptions import MatchedSubscription
 
-PATIENCE = 3.0  # seconds without a cloud
+PATIENCE = 3  # reports without a cloud
 REMEDY = (
     "default DDS settings lose large clouds: start the driver with robot.launch.py "
     "sensor_hostname:=..., or set FASTRTPS_DEFAULT_PROFILES_FILE and FASTDDS_DEFAULT_PROFILES_FILE "
@@ -27,7 +26,7 @@ class Health:
         self._node, self._inbox, self._clouds = node, inbox, clouds
         self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._before = (0, 0, 0)
-        self._heard = time.monotonic()
+        self._silent, self._published = 0, False
         self._logged: list[str] = []
 
     def _problems(self) -> list[str]:
@@ -35,13 +34,14 @@ class Health:
         now = inbox.received, inbox.dropped, inbox.missing
         received, dropped, missing = (a > b for a, b in zip(now, self._before, strict=True))
         self._before = now
-        if received:
-            self._heard = time.monotonic()
-        elif time.monotonic() - self._heard > PATIENCE:
-            published = self._clouds.publishers
+        self._silent = (
+            0 if received or self._published != bool(self._clouds.publishers) else self._silent + 1
+        )
+        self._published = bool(self._clouds.publishers)
+        if self._silent >= PATIENCE:
             found.append(
                 f"no cloud arrives on {topic}; {REMEDY}"
-                if published
+                if self._published
                 else f"nothing publishes {topic}"
             )
         if dropped:
