@@ -12,7 +12,7 @@ from tunnel_slam.geometry import apply, from_vector, invert, separation
 from tunnel_slam.registration.attention import AttentionLayer, StructureEmbedding
 from tunnel_slam.registration.checkpoint import SHIPPED, load_model
 from tunnel_slam.registration.geotransformer import GeoTransformer, ModelConfig
-from tunnel_slam.registration.sinkhorn import log_assignment
+from tunnel_slam.registration.sinkhorn import assignment
 from tunnel_slam.simulation.building import Building
 from tunnel_slam.simulation.stations import PAIR_DISTANCE, nearby_pairs, scattered_scans
 from tunnel_slam.simulation.tunnel import coripe_like
@@ -82,7 +82,7 @@ def test_degenerate_clouds_are_not_accepted(method):
 def test_sinkhorn_meets_its_marginals_and_ignores_padding():
     scores = torch.randn(2, 5, 6, generator=torch.Generator().manual_seed(0))
     rows, columns = torch.arange(5).expand(2, 5) < 4, torch.arange(6).expand(2, 6) < 3
-    plan = log_assignment(scores, rows, columns, torch.tensor(1.0), 100).exp()
+    plan = assignment(scores, rows, columns, torch.tensor(1.0), 100)
     assert torch.allclose(plan.sum(2)[0], torch.tensor([1.0, 1, 1, 1, 0, 3]), atol=1e-4)
     assert torch.allclose(plan.sum(1)[1], torch.tensor([1.0, 1, 1, 0, 0, 0, 4]), atol=1e-4)
 

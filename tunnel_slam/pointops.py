@@ -69,7 +69,7 @@ def evenly(rows: Array, most: int) -> Array:
     """At most `most` rows, spread over the whole array."""
     if len(rows) <= most:
         return rows
-    return rows[np.arange(most) * len(rows) // most]
+    return rows.take(np.arange(most) * len(rows) // most, axis=0)
 
 
 class Neighbours:
@@ -177,6 +177,15 @@ def neighbour_means(values: Array, neighbours: Array) -> Array:
     return sums / np.maximum((neighbours < len(values)).sum(1), 1).astype(values.dtype)
 
 
+@kernel
+def _relative(values: Array, typical: np.float32) -> Array:
+    """The floor quiets quantised dark returns; the ceiling, retro-reflectors. NaN counts as dark."""
+    relative = np.empty_like(values)
+    for i in range(len(values)):
+        relative[i] = min(values[i] / typical if values[i] > 0 else 0.0, 6.0) + 0.1
+    return relative
+
+
 def log_reflectivity(reflectivity: Array | None) -> Array | None:
     """The logarithm relative to the typical return, so that scale is lost; None if constant."""
     if reflectivity is None:
@@ -185,6 +194,6 @@ def log_reflectivity(reflectivity: Array | None) -> Array | None:
     sample = sample[np.isfinite(sample) & (sample > 0)]
     if len(sample) < 10 or sample.min() == sample.max():
         return None
-    relative = as_float32(reflectivity) / np.float32(np.median(sample))
-    # The floor quiets quantised dark returns; the ceiling, retro-reflectors. NaN counts as dark.
-    return np.log(np.fmin(np.fmax(relative, np.float32(0)), np.float32(6)) + np.float32(0.1))
+    return np.log(
+        _relative(as_float32(reflectivity).ravel(), np.float32(np.median(sample)))
+    ).reshape(reflectivity.shape)

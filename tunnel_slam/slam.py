@@ -62,7 +62,9 @@ class Slam:
         self._links = None
         if settings.registrar.enabled:
             weights = settings.registrar.weights
-            self._links = KeyframeLinks(Path(weights).expanduser() if weights else None, live)
+            self._links = KeyframeLinks(
+                Path(weights).expanduser() if weights else None, live, self.warn
+            )
         self._tracker = Tracker(
             settings.map.keyframe_distance, self._links.propose if self._links else lambda *_: ()
         )
@@ -127,7 +129,7 @@ class Slam:
     def _step(self, scan: Scan, previous_ns: int) -> Estimate | None:
         graph, node, reference = self._graph, len(self._graph), self._tracker.reference
         prediction = self._motion.predict(previous_ns, scan, graph)
-        sweep = Sweep(scan, prediction.sweep, self._ranges)
+        sweep = Sweep(scan, prediction.sweep, self._ranges, self.sweep)
         if not sweep.usable:
             return None
         tracked, pose = self._track(sweep, prediction)
@@ -176,10 +178,11 @@ class Slam:
 
     def _watch(self, tracked: Tracked, node: int, pose: Array) -> tuple[Edge | None, float | None]:
         """The camera's edge, unless the LiDAR refutes it, and how far apart the two are."""
-        self._camera.look(tracked.sweep)
+        found = tracked.alignment
+        self._camera.look(tracked.sweep, needed=not (found and found.unique))
         if (anchor := self._camera.anchor_node) is None:
             return None, None
-        expected, found = invert(self._graph.pose(anchor)) @ pose, tracked.alignment
+        expected = invert(self._graph.pose(anchor)) @ pose
         seen = self._camera.measure(node, expected)
         if seen is None or found is None:
             return seen, None

@@ -11,6 +11,7 @@ from tunnel_slam.sensors import SECOND_NS, Camera, Image, ImuSample, Scan
 
 FIELD_TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 8: "f8"}
 TIME_FIELDS = ("t", "time", "timestamp", "offset_time")
+BLOCK_POINTS = 8192
 LONGEST_SWEEP = 1.0  # seconds
 
 # Encoding: channels, and the conversion to grey. OpenCV names a mosaic by its second row.
@@ -62,7 +63,9 @@ def _field(cloud: Any, names: tuple[str, ...]) -> Array | None:
 def _seconds_after(stamp_ns: int, times: Array) -> Array | None:
     """Drivers count seconds or nanoseconds, from the stamp or from the epoch."""
     probe = times.ravel()[:: max(1, times.size // 251)].astype(float)
-    typical = float(np.median(probe[probe != 0])) if probe.any() else 0.0
+    typical = (
+        float(np.sort(probe[probe != 0])[np.count_nonzero(probe) // 2]) if probe.any() else 0.0
+    )
     unit = 1e-9 if times.dtype.kind in "iu" else 1.0
     for scale, origin in ((unit, 0.0), (1.0, stamp_ns / SECOND_NS), (1e-9, stamp_ns), (1e-9, 0.0)):
         if abs(typical - origin) * scale < LONGEST_SWEEP:
@@ -74,17 +77,28 @@ def _seconds_after(stamp_ns: int, times: Array) -> Array | None:
     return None
 
 
+def _copied(columns: list[Array]) -> list[Array]:
+    """Contiguous copies, made block by block so that the message passes through the cache once."""
+    copies = [np.empty(column.shape, column.dtype) for column in columns]
+    rows = max(1, BLOCK_POINTS // columns[0].shape[1])
+    for start in range(0, len(columns[0]), rows):
+        for copy, column in zip(copies, columns, strict=True):
+            copy[start : start + rows] = column[start : start + rows]
+    return copies
+
+
 def decode_cloud(cloud: Any) -> Scan:
     stamp_ns = stamp_of(cloud)
     if cloud.height * cloud.width == 0:
         return Scan(stamp_ns, np.empty((0, 3)))
-    columns = [_field(cloud, (name,)) for name in "xyz"]
-    points = np.empty((cloud.height, cloud.width, 3), np.float32)
-    for axis, column in enumerate(columns):
-        if column is None:
-            raise InputError(f"a cloud has no field '{'xyz'[axis]}'")
-        points[..., axis] = column
-    reflectivity, times = _field(cloud, ("reflectivity", "intensity")), _field(cloud, TIME_FIELDS)
+    names = [("x",), ("y",), ("z",), ("reflectivity", "intensity"), TIME_FIELDS]
+    present = {key: column for key in names if (column := _field(cloud, key)) is not None}
+    x, y, z, reflectivity, times = map(
+        dict(zip(present, _copied(list(present.values())), strict=True)).get, names
+    )
+    if x is None or y is None or z is None:
+        raise InputError("a cloud lacks one of the fields x, y and z")
+    points = cv2.merge([axis.astype(np.float32, copy=False) for axis in (x, y, z)])
     return Scan(
         stamp_ns, points, reflectivity, None if times is None else _seconds_after(stamp_ns, times)
     )

@@ -189,8 +189,9 @@ class Smoother:
 
     def _open_window(self, first: int) -> None:
         parameters = gtsam.ISAM2Params()
-        parameters.setRelinearizeThreshold(0.02)
+        parameters.setRelinearizeThreshold(0.05)
         parameters.relinearizeSkip = 1
+        parameters.setOptimizationParams(gtsam.ISAM2GaussNewtonParams(0.005))
         parameters.setFactorization("QR")  # Cholesky fails once the axis is metres uncertain
         self._isam = gtsam.ISAM2(parameters)
         self._carried = self._nodes[first].covariance

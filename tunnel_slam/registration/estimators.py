@@ -5,9 +5,28 @@ from dataclasses import dataclass
 import numpy as np
 
 from tunnel_slam.geometry import Array, procrustes
-from tunnel_slam.pointops import evenly
+from tunnel_slam.pointops import as_float32, evenly, kernel
 
 REFITS = 5
+
+
+@kernel
+def _within(transforms: Array, source: Array, target: Array, square_radius: np.float32) -> Array:
+    """The points are 3 x N, so that the inner loop vectorises."""
+    explained = np.empty((len(transforms), source.shape[1]), np.bool_)
+    for k in range(len(transforms)):
+        (a, b, c, d), (e, f, g, h), (m, n, o, p) = (
+            transforms[k, 0],
+            transforms[k, 1],
+            transforms[k, 2],
+        )
+        for i in range(source.shape[1]):
+            x, y, z = source[0, i], source[1, i], source[2, i]
+            u = a * x + b * y + c * z + d - target[0, i]
+            v = e * x + f * y + g * z + h - target[1, i]
+            w = m * x + n * y + o * z + p - target[2, i]
+            explained[k, i] = u * u + v * v + w * w < square_radius
+    return explained
 
 
 @dataclass(frozen=True)
@@ -18,9 +37,11 @@ class Matches:
 
     def inliers(self, transforms: Array, radius: float) -> Array:
         """Which matches each target_from_source explains."""
-        single = transforms.astype(np.float32)
-        moved = single[..., :3, :3] @ self.source.T + single[..., :3, 3:]
-        return np.square(moved - self.target.T).sum(-2) < radius**2
+        points = (as_float32(points.T) for points in (self.source, self.target))
+        explained = _within(
+            as_float32(transforms.reshape(-1, 4, 4)), *points, np.float32(radius**2)
+        )
+        return explained.reshape(*transforms.shape[:-2], -1)
 
 
 @dataclass(frozen=True)
@@ -29,12 +50,34 @@ class Hypothesis:
     score: float  # the weight of the matches that it explains
 
 
+@kernel
+def mutual_best(confidence: Array, top_k: int, least: float) -> Array:
+    """(patch, row, column) of the entries above `least` that lead both their row and column."""
+    patches, rows, columns = confidence.shape
+    found, count = np.empty((patches * rows * top_k, 3), np.int64), 0
+    for patch in range(patches):
+        for row in range(rows):
+            for column in range(columns):
+                value = confidence[patch, row, column]
+                if value <= least:
+                    continue
+                in_row = in_column = 0
+                for other in range(columns):
+                    in_row += confidence[patch, row, other] >= value
+                for other in range(rows if in_row <= top_k else 0):
+                    in_column += confidence[patch, other, column] >= value
+                if 0 < in_column <= top_k:
+                    found[count, 0], found[count, 1], found[count, 2] = patch, row, column
+                    count += 1
+    return found[:count]
+
+
 def _refit(matches: Matches, transform: Array, radius: float) -> Hypothesis:
     for _ in range(REFITS):
-        weights = matches.weights * matches.inliers(transform, radius)
-        if np.count_nonzero(weights) < 3:
+        kept = np.flatnonzero(matches.inliers(transform, radius))
+        if len(kept) < 3:
             break
-        transform = procrustes(matches.source, matches.target, weights)
+        transform = procrustes(matches.source[kept], matches.target[kept], matches.weights[kept])
     return Hypothesis(transform, float(matches.weights @ matches.inliers(transform, radius)))
 
 
@@ -50,7 +93,9 @@ def local_to_global(matches: Matches, patches: Array, radius: float) -> Hypothes
     members = np.minimum(starts[:, None] + slots, len(patches) - 1)
     weights = matches.weights[members] * (slots < counts[:, None])
     local = procrustes(matches.source[members], matches.target[members], weights)
-    return _refit(matches, local[np.argmax(matches.inliers(local, radius).sum(1))], radius)
+    return _refit(
+        matches, local[np.argmax(np.count_nonzero(matches.inliers(local, radius), axis=1))], radius
+    )
 
 
 def ransac(matches: Matches, radius: float, keep: int, trials: int = 100_000) -> list[Hypothesis]:

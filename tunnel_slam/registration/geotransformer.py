@@ -3,17 +3,16 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from tunnel_slam.geometry import Array
 from tunnel_slam.registration.attention import AttentionLayer, StructureEmbedding
-from tunnel_slam.registration.estimators import Hypothesis, Matches, local_to_global
+from tunnel_slam.registration.estimators import Hypothesis, Matches, local_to_global, mutual_best
 from tunnel_slam.registration.kpconv import Backbone
 from tunnel_slam.registration.pyramid import build_pyramid, gather
-from tunnel_slam.registration.sinkhorn import log_assignment
+from tunnel_slam.registration.sinkhorn import assignment
 from tunnel_slam.registration.tunnel_view import FEATURES
 
 
@@ -103,9 +102,9 @@ class GeoTransformer(nn.Module):
         return (2 - 2 * first @ second.T).clamp_min(1e-9)
 
     def assign(self, target: Encoded, source: Encoded, rows: Tensor, columns: Tensor) -> Tensor:
-        """The log-assignment between the points of target patches and of source patches."""
+        """The soft assignment between the points of target patches and of source patches."""
         scores = target.patch_features[rows] @ source.patch_features[columns].transpose(1, 2)
-        return log_assignment(
+        return assignment(
             scores / math.sqrt(self.config.fine_width),
             target.patch_mask[rows],
             source.patch_mask[columns],
@@ -113,24 +112,25 @@ class GeoTransformer(nn.Module):
             self.config.sinkhorn_iterations,
         )
 
-    def estimate(self, target: Encoded, source: Encoded) -> Hypothesis | None:
+    def estimate(
+        self, target: Encoded, source: Encoded, node_matches: int | None = None
+    ) -> Hypothesis | None:
         """target_from_source: match superpoints, then points, then local-to-global registration."""
         config = self.config
         similar = torch.exp(-self.node_distances(target, source))
         similar = similar.square() / (similar.sum(1, keepdim=True) * similar.sum(0, keepdim=True))
-        best = similar.flatten().topk(min(config.node_matches, similar.numel())).indices
+        best = (
+            similar.flatten()
+            .topk(min(node_matches or config.node_matches, similar.numel()))
+            .indices
+        )
         rows, columns = best // similar.shape[1], best % similar.shape[1]
 
-        confidence = self.assign(target, source, rows, columns)[:, :-1, :-1].exp()
-        patch, row, column = torch.nonzero(confidence > config.least_confidence, as_tuple=True)
-        weights = confidence[patch, row, column]
-        in_row = (confidence[patch, row] > weights[:, None]).sum(1)
-        in_column = (confidence[patch, :, column] > weights[:, None]).sum(1)
-        mutual = (in_row < config.top_k) & (in_column < config.top_k)
-        patch, row, column, weights = patch[mutual], row[mutual], column[mutual], weights[mutual]
+        confidence = self.assign(target, source, rows, columns)[:, :-1, :-1].cpu().numpy()
+        patch, row, column = mutual_best(confidence, config.top_k, config.least_confidence).T
         matches = Matches(
-            source.patch_points[columns[patch], column].cpu().numpy(),
-            target.patch_points[rows[patch], row].cpu().numpy(),
-            weights.cpu().numpy().astype(np.float64),
+            source.patch_points.cpu().numpy()[columns.cpu().numpy()[patch], column],
+            target.patch_points.cpu().numpy()[rows.cpu().numpy()[patch], row],
+            confidence[patch, row, column].astype(float),
         )
-        return local_to_global(matches, patch.cpu().numpy(), config.acceptance_radius)
+        return local_to_global(matches, patch, config.acceptance_radius)

@@ -2,34 +2,30 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tunnel_slam.geometry import Array, invert, separation
 from tunnel_slam.graph.smoother import Edge
+from tunnel_slam.registration.worker import Named, WorkerError, shared_worker
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
 from tunnel_slam.tracking.solver import align
 
-if TYPE_CHECKING:
-    from tunnel_slam.registration.learned import Described, TunnelRegistrar
-
 SPAN = (1.0, 4.0)  # metres between linked keyframes
 BEST_SPAN = 2.2
+NODE_MATCHES = 96  # enough at that span, and faster than the model's own number
 KEPT_KEYFRAMES = 8
 MOST_PENDING = 12
 LEAST_SUPPORT = 0.4
 MODEL_ERROR = 0.35  # metres within which refinement looks for the true place
 AGREEMENT = (0.1, math.radians(2))
+MOST_CRASHES = 3
 PATIENCE = 4  # failures in a row, after which only every so many keyframes are tried
 
 
-@dataclass
-class _Kept:
-    keyframe: Keyframe
-    described: "Described | None" = None
+_NAMES = count()
 
 
 class KeyframeLinks:
@@ -39,60 +35,59 @@ class KeyframeLinks:
     it joins when it is ready, and keyframes are passed over while the thread is behind.
     """
 
-    def __init__(self, weights: Path | None, live: bool) -> None:
+    def __init__(self, weights: Path | None, live: bool, warn: Callable[[str], None]) -> None:
         self.attempts = 0
-        self._weights, self._live = weights, live
-        self._worker = ThreadPoolExecutor(1, "registrar")
-        self._registrar: TunnelRegistrar | None = None
-        self._kept: deque[_Kept] = deque(maxlen=KEPT_KEYFRAMES)
+        self._weights, self._live, self._warn = weights, live, warn
+        self._thread = ThreadPoolExecutor(1, "registrar")
+        self._kept: deque[tuple[Keyframe, int]] = deque(maxlen=KEPT_KEYFRAMES)
         self._pending: deque[Future[Edge | None]] = deque()
-        self._misses = 0
+        self._misses = self._crashes = 0
         if weights or live:  # fail, or be slow, before the first scan
-            self._worker.submit(self._model).result()
-
-    def _model(self) -> "TunnelRegistrar":
-        if self._registrar is None:
-            import torch
-
-            from tunnel_slam.registration.learned import TunnelRegistrar
-
-            torch.set_num_threads(1)  # the other cores belong to tracking
-            self._registrar = TunnelRegistrar(self._weights)
-        return self._registrar
+            shared_worker(weights).wait_until_ready()
 
     def begin(self, keyframe: Keyframe) -> None:
         """The first time that this is called, keep the keyframe and start to load the model."""
         if not self._kept:
-            self._kept.append(_Kept(keyframe))
-            self._worker.submit(self._model)
+            self._kept.append((keyframe, next(_NAMES)))
+            shared_worker(self._weights)
 
     def add(self, keyframe: Keyframe) -> None:
         """Link a keyframe to an earlier one, but not to its neighbour, which tracking has done."""
-        newest = _Kept(keyframe)
-        spans = [(separation(kept.keyframe.pose, keyframe.pose)[0], kept) for kept in self._kept][
-            :-1
-        ]
+        spans = [(separation(kept[0].pose, keyframe.pose)[0], kept) for kept in self._kept][:-1]
         spans = [(span, kept) for span, kept in spans if SPAN[0] <= span <= SPAN[1]]
-        self._kept.append(newest)
+        self._kept.append((keyframe, next(_NAMES)))
         if spans and not (self._live and sum(not job.done() for job in self._pending) > 1):
             earlier = min(spans, key=lambda option: abs(option[0] - BEST_SPAN))[1]
-            self._pending.append(self._worker.submit(self._link, newest, earlier))
+            self._pending.append(self._thread.submit(self._link, *self._kept[-1], *earlier))
 
-    def _link(self, later: _Kept, earlier: _Kept) -> Edge | None:
+    def _guesses(
+        self, source: Named, target: Named, node_matches: int | None = None
+    ) -> Iterator[Array]:
+        """For each heading in turn. The run goes on without them if the process keeps dying."""
+        try:
+            for way in (0, 1) if self._crashes < MOST_CRASHES else ():
+                if (
+                    found := shared_worker(self._weights).guess(source, target, way, node_matches)
+                ) is not None:
+                    yield found
+        except WorkerError as error:
+            self._crashes += 1
+            self._warn(str(error))
+
+    def _link(
+        self, later: Keyframe, later_name: int, earlier: Keyframe, earlier_name: int
+    ) -> Edge | None:
         self._misses += 1
         if self._misses > PATIENCE and self._misses % PATIENCE:
             return None
         self.attempts += 1
-        model = self._model()
-        for kept in (later, earlier):
-            kept.described = kept.described or model.describe(kept.keyframe.sweep.cloud)
-        for hypothesis in model.hypotheses(later.described, earlier.described):
-            tracked = invert(earlier.keyframe.pose) @ later.keyframe.pose
-            if separation(hypothesis.transform, tracked)[1] > math.pi / 2:
-                continue
-            edge = _verified(later.keyframe, earlier.keyframe, hypothesis.transform, tracked)
-            self._misses *= edge is None
-            return edge
+        tracked = invert(earlier.pose) @ later.pose
+        clouds = (later_name, later.sweep.cloud[::2]), (earlier_name, earlier.sweep.cloud[::2])
+        for proposed in self._guesses(*clouds, NODE_MATCHES):
+            if separation(proposed, tracked)[1] < math.pi / 2:
+                edge = _verified(later, earlier, proposed, tracked)
+                self._misses *= edge is None
+                return edge
         return None
 
     def edges(self, wait: bool = False) -> list[Edge]:
@@ -107,9 +102,7 @@ class KeyframeLinks:
     def propose(self, source: Sweep, target: Sweep, in_tunnel: bool) -> Iterator[Array]:
         """Guesses at target_from_source for a tracker that is lost."""
         if in_tunnel:
-            yield from self._worker.submit(
-                lambda: self._model().guesses(source.cloud, target.cloud)
-            ).result()
+            yield from self._guesses((next(_NAMES), source.cloud), (next(_NAMES), target.cloud))
         else:
             from tunnel_slam.registration.fpfh import fpfh_guesses
 

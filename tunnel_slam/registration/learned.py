@@ -1,6 +1,5 @@
 """The trained tunnel model behind an interface of plain arrays."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -37,22 +36,29 @@ class TunnelRegistrar:
             described.encodings[way] = self._model.encode(view.points, view.features)
         return described.encodings[way]
 
-    def hypotheses(
-        self, source: Described | None, target: Described | None
-    ) -> Iterator[Hypothesis]:
-        """target_from_source for each way that the source may face, computed when asked for."""
+    @torch.inference_mode()
+    def hypothesis(
+        self,
+        source: Described | None,
+        target: Described | None,
+        way: int,
+        node_matches: int | None = None,
+    ) -> Hypothesis | None:
+        """target_from_source, supposing that the source faces this way along the tunnel."""
         if source is None or target is None:
-            return
+            return None
+        found = self._model.estimate(
+            self._encoding(target, 0), self._encoding(source, way), node_matches
+        )
+        if found is None:
+            return None
         target_from_view = invert(target.views[0].view_from_scan)
-        for way, view in enumerate(source.views):
-            with torch.inference_mode():
-                found = self._model.estimate(self._encoding(target, 0), self._encoding(source, way))
-            if found:
-                yield Hypothesis(
-                    target_from_view @ found.transform @ view.view_from_scan, found.score
-                )
+        return Hypothesis(
+            target_from_view @ found.transform @ source.views[way].view_from_scan, found.score
+        )
 
     def guesses(self, source: Array, target: Array) -> list[Array]:
         """target_from_source for two clouds, the likelier heading first."""
-        found = self.hypotheses(self.describe(source), self.describe(target))
+        described = self.describe(source), self.describe(target)
+        found = filter(None, (self.hypothesis(*described, way) for way in (0, 1)))
         return [guess.transform for guess in sorted(found, key=lambda guess: -guess.score)]

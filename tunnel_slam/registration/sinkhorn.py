@@ -4,22 +4,22 @@ import torch
 from torch import Tensor
 
 
-def log_assignment(
+def assignment(
     scores: Tensor, rows: Tensor, columns: Tensor, dustbin: Tensor, iterations: int
 ) -> Tensor:
-    """Batch x (m + 1) x (n + 1) log-probabilities; `rows` and `columns` mark the real points."""
+    """Batch x (m + 1) x (n + 1) probabilities; `rows` and `columns` mark the real points."""
     batch, m, n = scores.shape
     bordered = torch.cat([scores, dustbin.expand(batch, m, 1)], 2)
     bordered = torch.cat([bordered, dustbin.expand(batch, 1, n + 1)], 1)
-    row_mass = torch.cat([rows, columns.sum(1, keepdim=True)], 1).to(scores.dtype)[:, :, None]
+    row_mass = torch.cat([rows, columns.sum(1, keepdim=True)], 1).to(scores.dtype)[:, None]
     column_mass = torch.cat([columns, rows.sum(1, keepdim=True)], 1).to(scores.dtype)[:, None]
-    bordered = bordered.masked_fill(row_mass * column_mass == 0, -1e4)
     # Once each row peaks at 1, so does each column, in the dustbin row. The scaling form is then
     # as safe as the logarithmic one, and needs one exponential instead of two an iteration.
-    bordered = (bordered - bordered.detach().amax(2, keepdim=True)).clamp_min(-40)
-    gibbs = bordered.exp()
+    bordered = bordered - 1e4 * (column_mass == 0)
+    gibbs = (bordered - bordered.detach().amax(2, keepdim=True)).clamp_min(-40).exp()
+    transposed = gibbs.transpose(1, 2).contiguous()
     column_scale = (column_mass > 0).to(scores.dtype)
     for _ in range(iterations):
-        row_scale = row_mass / (gibbs * column_scale).sum(2, keepdim=True)
-        column_scale = column_mass / (row_scale.transpose(1, 2) @ gibbs)
-    return bordered + row_scale.clamp_min(1e-20).log() + column_scale.clamp_min(1e-20).log()
+        row_scale = row_mass / (column_scale @ transposed)
+        column_scale = column_mass / (row_scale @ gibbs)
+    return gibbs * (row_scale.transpose(1, 2) * column_scale)

@@ -202,15 +202,15 @@ def _fairly(surfels: Array, most: int) -> Array:
     return evenly(surfels[np.diff(share.astype(int), prepend=0) > 0], most)
 
 
-def cues_along(surfels: Array, twist: Array) -> list[Cue]:
+def cues_along(surfels: Array, twist: Array, sketch: bool) -> list[Cue]:
     """The cues that a scan offers along a motion, the most trustworthy first."""
     fixtures, relief, shade = _slopes(surfels, twist)
     cues: list[Cue] = []
     shaded = np.flatnonzero(shade)
     if len(shaded) >= 2 * Cue.fewest:
-        steep = shaded[shade[shaded] >= np.quantile(evenly(shade[shaded], 997), 0.7)]
-        cues.append(StainCue(surfels[evenly(steep, 4000)], twist))
-    if np.count_nonzero(fixtures) >= FixtureCue.fewest:
+        steep = shaded[shade[shaded] >= np.sort(shade[evenly(shaded, 300)])[210]]
+        cues.append(StainCue(surfels.take(evenly(steep, 4000), axis=0), twist))
+    if not sketch and np.count_nonzero(fixtures) >= FixtureCue.fewest:
         cues.append(FixtureCue(_fairly(surfels[fixtures > 0], Cue.profile_samples), twist))
     rough = np.flatnonzero(relief)
     if len(rough) >= max(2 * Cue.fewest, 0.08 * len(surfels)):

@@ -37,42 +37,60 @@ class SweepMotion:
         return from_vector(_interpolate(self.vectors, np.array([seconds]))[0])
 
 
+@kernel
 def _interpolate(vectors: Array, seconds: Array) -> Array:
-    position = (seconds - KNOTS[0]) / (KNOTS[1] - KNOTS[0])
-    before = np.clip(position.astype(int), 0, len(KNOTS) - 2)
-    return vectors[before] + (position - before)[:, None] * (vectors[before + 1] - vectors[before])
+    found = np.empty((len(seconds), 6))
+    for i in range(len(seconds)):
+        position = (seconds[i] - KNOTS[0]) / (KNOTS[1] - KNOTS[0])
+        before = min(max(int(position), 0), len(KNOTS) - 2)
+        for k in range(6):
+            found[i, k] = vectors[before, k] + (position - before) * (
+                vectors[before + 1, k] - vectors[before, k]
+            )
+    return found
+
+
+@kernel
+def _table(vectors: Array) -> Array:
+    """Rows of quaternion xyz, translation and quaternion w."""
+    table = np.empty((len(vectors), 7), np.float32)
+    for i in range(len(vectors)):
+        angle = max(math.sqrt(vectors[i, 0] ** 2 + vectors[i, 1] ** 2 + vectors[i, 2] ** 2), 1e-12)
+        scale, table[i, 6] = math.sin(angle / 2) / angle, math.cos(angle / 2)
+        for k in range(3):
+            table[i, k], table[i, 3 + k] = scale * vectors[i, k], vectors[i, 3 + k]
+    return table
 
 
 @kernel
 def _deskew(
-    points: Array, times: Array, first: float, rate: float, table: Array, limits: Array
+    points: Array, times: Array, first: float, rate: float, table: Array, limits: Array, stride: int
 ) -> Array:
-    moved = np.empty_like(points)
-    for i in range(len(points)):
-        x, y, z = points[i, 0], points[i, 1], points[i, 2]
-        slot = (times[i] - first) * rate + 0.5 if len(times) else 0.0
+    moved = np.empty((len(points) // stride, 3), np.float32)
+    for i in range(len(moved)):
+        x, y, z = points[i * stride, 0], points[i * stride, 1], points[i * stride, 2]
+        slot = (times[i * stride] - first) * rate + 0.5 if len(times) else 0.0
         if not (limits[0] ** 2 < x * x + y * y + z * z < limits[1] ** 2 and 0 <= slot < len(table)):
             moved[i, 0] = moved[i, 1] = moved[i, 2] = math.nan
             continue
         k = int(slot)
         a, b, c, w = table[k, 0], table[k, 1], table[k, 2], table[k, 6]
-        u, v, s = 2 * (b * z - c * y), 2 * (c * x - a * z), 2 * (a * y - b * x)
+        u, v, s = b * z - c * y, c * x - a * z, a * y - b * x
+        u, v, s = u + u, v + v, s + s
         moved[i, 0] = x + w * u + b * s - c * v + table[k, 3]
         moved[i, 1] = y + w * v + c * u - a * s + table[k, 4]
         moved[i, 2] = z + w * s + a * v - b * u + table[k, 5]
     return moved
 
 
-def deskew(scan: Scan, motion: SweepMotion, ranges: tuple[float, float]) -> Array:
-    """The points as seen from the middle of the sweep; NaN for a miss or one outside `ranges`."""
+def deskew(scan: Scan, motion: SweepMotion, ranges: tuple[float, float], stride: int = 1) -> Array:
+    """Every so many points, N x 3, seen from mid-sweep; NaN for a miss or one outside `ranges`."""
     first, last = scan.sweep
     middle = (scan.middle_ns - scan.stamp_ns) / SECOND_NS
-    vectors = _interpolate(motion.vectors, np.linspace(first, last, TABLE_SIZE) - middle)
-    half_angles = np.linalg.norm(vectors[:, :3], axis=1, keepdims=True) / 2
-    vectors[:, :3] *= np.sinc(half_angles / np.pi) / 2
-    table = np.hstack([vectors, np.cos(half_angles)]).astype(np.float32)  # xyz, translation, w
+    table = _table(_interpolate(motion.vectors, np.linspace(first, last, TABLE_SIZE) - middle))
     timed = scan.times is not None and last > first
     times = scan.times.ravel() if scan.times is not None and timed else np.empty(0, np.float32)
     rate = (TABLE_SIZE - 1) / (last - first) if timed else 0.0
-    moved = _deskew(scan.points.reshape(-1, 3), times, first, rate, table, np.array(ranges, float))
-    return moved.reshape(scan.points.shape)
+    return _deskew(
+        scan.points.reshape(-1, 3), times, first, rate, table, np.array(ranges, float), stride
+    )

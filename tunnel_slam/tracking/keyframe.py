@@ -7,8 +7,10 @@ import numpy as np
 
 from tunnel_slam.geometry import Array
 from tunnel_slam.sensors import Scan
+from tunnel_slam.tracking.beams import BeamLayout
 from tunnel_slam.tracking.deskew import SweepMotion, deskew
-from tunnel_slam.tracking.organised import BeamLayout, ProjectiveSurface, organised_frame
+from tunnel_slam.tracking.organised import RangeImage
+from tunnel_slam.tracking.projective import ProjectiveSurface
 from tunnel_slam.tracking.surfels import Frame, Surface
 from tunnel_slam.tracking.unorganised import NearestSurface, unorganised_frame
 
@@ -16,29 +18,46 @@ FEWEST_SURFELS = 50
 
 
 class Sweep:
-    """A scan with its motion removed."""
+    """A scan with its motion removed. Each form of it is made when first needed."""
 
-    def __init__(self, scan: Scan, motion: SweepMotion, ranges: tuple[float, float]) -> None:
+    def __init__(
+        self,
+        scan: Scan,
+        motion: SweepMotion,
+        ranges: tuple[float, float],
+        previous: "Sweep | None" = None,
+    ) -> None:
         self.scan, self.motion, self.ranges = scan, motion, ranges
-        self._points = deskew(scan, motion, ranges)
-        layout = BeamLayout.of(scan)
-        self.frame: Frame = (
-            organised_frame(scan, self._points, layout)
-            if layout
-            else unorganised_frame(self.cloud[:, :3], self.cloud[:, 3])
+        known = (
+            previous.layout
+            if previous and previous.scan.points.shape == scan.points.shape
+            else None
         )
+        self.layout: BeamLayout | None = known or BeamLayout.of(scan)
+        self._image = RangeImage(scan, self.layout, motion, ranges) if self.layout else None
+
+    @cached_property
+    def frame(self) -> Frame:
+        if self._image:
+            return self._image.frame(sketch=False)
+        return unorganised_frame(self.cloud[:, :3], self.cloud[:, 3])
+
+    @cached_property
+    def sketch(self) -> Frame:
+        """Enough for a scan whose error no later pose inherits."""
+        return self._image.frame(sketch=True) if self._image else self.frame
 
     @property
     def usable(self) -> bool:
-        return len(self.frame.samples) >= FEWEST_SURFELS
+        return len(self.sketch.samples) >= FEWEST_SURFELS
 
     def faster_by(self, twist: Array) -> "Sweep":
-        return Sweep(self.scan, self.motion.faster_by(twist), self.ranges)
+        return Sweep(self.scan, self.motion.faster_by(twist), self.ranges, self)
 
     @cached_property
     def cloud(self) -> Array:
         """N x 4 returns: xyz and reflectivity, which is 0 if the scan has none."""
-        points = self._points.reshape(-1, 3)
+        points = deskew(self.scan, self.motion, self.ranges)
         cloud = np.zeros((len(points), 4), np.float32)
         cloud[:, :3] = points
         if self.scan.reflectivity is not None:
@@ -48,9 +67,11 @@ class Sweep:
     @cached_property
     def surface(self) -> Surface:
         frame = self.frame
-        if frame.beams:
-            return ProjectiveSurface(frame.surfels, frame.beams)
-        return NearestSurface(frame.surfels)
+        return (
+            ProjectiveSurface(frame.surfels, frame.beams)
+            if frame.beams
+            else NearestSurface(frame.surfels)
+        )
 
 
 @dataclass(frozen=True, eq=False)

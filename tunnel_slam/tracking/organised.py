@@ -1,4 +1,4 @@
-"""The fast path: surfels from a spinning LiDAR's range image, matched by projection."""
+"""The fast path: surfels from a spinning LiDAR's range image."""
 
 import math
 
@@ -8,9 +8,10 @@ import numpy as np
 from tunnel_slam.geometry import Array
 from tunnel_slam.pointops import evenly, kernel, log_reflectivity
 from tunnel_slam.sensors import Scan
+from tunnel_slam.tracking.beams import BeamLayout
+from tunnel_slam.tracking.deskew import SweepMotion, deskew
 from tunnel_slam.tracking.surfels import COLUMNS, GRADIENT, NORMAL, SHADE, THICKNESS, Frame
 
-FEWEST_BEAMS, FEWEST_COLUMNS = 32, 360
 SURFEL_COLUMNS = 512  # surfels a beam
 STENCIL, OUTLINE_STENCIL = 0.06, 0.25  # metres from a surfel's centre to its edge
 HIGH_PASS = math.radians(13)
@@ -18,52 +19,25 @@ SAMPLES = 2500
 MAST = 0.7  # metres; the shade of anything nearer would bleed into the walls behind it
 
 
-class BeamLayout:
-    """What a scan's own points say of its beams; no sensor metadata is needed."""
-
-    def __init__(self, shifts: Array, row_angle: float) -> None:
-        self.shifts = shifts  # columns to roll each row by, for a column to share an azimuth
-        self.row_angle = row_angle
-
-    @classmethod
-    def of(cls, scan: Scan) -> "BeamLayout | None":
-        """None unless rows are beams in order and columns sweep one full turn."""
-        shape = scan.points.shape
-        if len(shape) != 3 or shape[0] < FEWEST_BEAMS or shape[1] < FEWEST_COLUMNS:
-            return None
-        columns = np.arange(0, shape[1], shape[1] // 48)
-        probe = np.nan_to_num(scan.points[:, columns], posinf=0, neginf=0).clip(-1e4, 1e4)
-        flat = probe[..., 0] + 1j * probe[..., 1]
-        seen = np.abs(flat) > 0.3
-        rows = np.flatnonzero(seen.sum(1) >= 3)
-        if len(rows) < FEWEST_BEAMS // 2:
-            return None
-        bearings = flat * seen / np.maximum(np.abs(flat), 0.3)
-        turn = np.exp(2j * np.pi * columns / shape[1])
-        sense, phases = max(
-            ((s, bearings @ turn**s) for s in (1, -1)), key=lambda o: np.abs(o[1]).sum()
-        )
-        elevations = (np.arctan2(probe[..., 2], np.abs(flat)) * seen).sum(1)[rows] / seen.sum(1)[
-            rows
-        ]
-        steps = np.diff(elevations) / np.diff(rows)
-        if np.abs(phases).sum() < 0.999 * seen.sum() or abs(np.sign(steps).mean()) < 0.8:
-            return None
-        offsets = np.angle(phases * phases.sum().conjugate()) * shape[1] / (2 * np.pi)
-        offsets -= np.median(offsets[rows] % 1) if np.abs(offsets).max() > 1 else 0
-        return cls(np.round(-sense * offsets).astype(np.int64), abs(float(np.median(steps))))
-
-
-def _destagger(image: Array, shifts: Array) -> Array:
-    if np.abs(shifts).max() <= 1:
-        return image
-    return np.stack([np.roll(row, shift, 0) for row, shift in zip(image, shifts, strict=True)])
+@kernel
+def _thinned_reflectivity(points: Array, reflectivity: Array, stride: int) -> Array:
+    """Every so many columns, each the mean of the returns around it."""
+    height, width = reflectivity.shape
+    means, reach = np.empty((height, width // stride), np.float32), max(stride // 2, 1)
+    for row in range(height):
+        for column in range(0, width, stride):
+            total = count = np.float32(0)
+            for beside in range(max(column - reach, 0), min(column + reach + 1, width)):
+                if abs(points[row, beside, 0]) > 0:
+                    total, count = total + reflectivity[row, beside], count + np.float32(1)
+            means[row, column // stride] = total / count
+    return means
 
 
 def _beam_gains(logarithm: Array, seen: Array) -> Array:
     """Each beam's log gain, from the median step between it and the next."""
-    both = (seen[1:] & seen[:-1])[:, ::2]
-    steps = np.sort(np.where(both, np.diff(logarithm[:, ::2], axis=0), np.inf), axis=1)
+    both = (seen[1:] & seen[:-1])[:, ::3]
+    steps = np.sort(np.where(both, np.diff(logarithm[:, ::3], axis=0), np.inf), axis=1)
     counts = both.sum(1, keepdims=True)
     # Reflectivity is quantised, so the median alone is too: average the middle half.
     middle = np.take_along_axis(steps, (counts * np.linspace(0.25, 0.75, 33)).astype(int), axis=1)
@@ -83,8 +57,7 @@ def _shades(logarithm: Array, seen: Array, row_angle: float) -> tuple[Array, Arr
     mask = seen.astype(np.float32)
     cover = cv2.blur(mask, window, borderType=cv2.BORDER_CONSTANT)
     scale = mask / np.maximum(cover, 1e-3)
-    shade = cv2.blur((logarithm - _beam_gains(logarithm, seen)) * mask, (3, 1))
-    shade *= mask / np.maximum(cv2.blur(mask, (3, 1)), 1e-3)
+    shade = (logarithm - _beam_gains(logarithm, seen)) * mask
     detail = shade - cv2.blur(shade, window, borderType=cv2.BORDER_CONSTANT) * scale
     detail -= cv2.blur(detail, window, borderType=cv2.BORDER_CONSTANT) * scale
     detail[(cover < 0.75) | ~seen] = np.nan
@@ -101,7 +74,7 @@ def _stencil_surfels(
     patch = np.empty((9, 3), np.float32)
     count = 0
     for row in range(1, height - 1, steps[0]):
-        for column in range(row % steps[1], width, steps[1]):
+        for column in range(2 * row % steps[1], width, steps[1]):
             x, y, z = points[row, column, 0], points[row, column, 1], points[row, column, 2]
             distance = math.sqrt(x * x + y * y + z * z)
             if not distance > 0:
@@ -169,88 +142,38 @@ def _by_area(surfels: Array, count: int, typical_range: float) -> Array:
     return surfels[np.diff((share * (count / share[-1])).astype(int), prepend=0) > 0]
 
 
-def organised_frame(scan: Scan, points: Array, layout: BeamLayout) -> Frame:
-    """The frame of an organised scan, given its deskewed points."""
-    height, width = points.shape[:2]
-    points = _destagger(points, layout.shifts)
-    logarithm = log_reflectivity(scan.reflectivity)
-    shades = (np.zeros((height, width), np.float32),) * 2
-    if logarithm is not None:
-        seen = np.einsum("ijk,ijk->ij", points, points) > MAST**2
-        shades = _shades(_destagger(logarithm, layout.shifts), seen, layout.row_angle)
-    steps = np.array([1, max(1, width // SURFEL_COLUMNS)])
-    surfels = _stencil_surfels(points, *shades, layout.row_angle, STENCIL, steps)
-    steps = np.array([max(1, height // 40), width // 96])
-    outline = _stencil_surfels(points, *shades, layout.row_angle, OUTLINE_STENCIL, steps)
-    typical = float(np.median(np.linalg.norm(outline[:, :3], axis=1))) if len(outline) else 1.0
-    return Frame(
-        surfels,
-        _by_area(surfels, SAMPLES, typical),
-        _by_area(outline[outline[:, THICKNESS] < max(0.04, 0.005 * typical)], SAMPLES, typical),
-        typical,
-        spacing=typical * max(layout.row_angle, 2 * np.pi / SURFEL_COLUMNS),
-        beams=height,
-    )
+class RangeImage:
+    """An organised scan, deskewed and thinned to about `SURFEL_COLUMNS` columns."""
 
+    def __init__(
+        self, scan: Scan, layout: BeamLayout, motion: SweepMotion, ranges: tuple[float, float]
+    ) -> None:
+        scan, width = layout.destagger(scan), scan.points.shape[1]
+        stride = next(k for k in range(max(width // SURFEL_COLUMNS, 1), 0, -1) if width % k == 0)
+        self._points = points = deskew(scan, motion, ranges, stride).reshape(-1, width // stride, 3)
+        self._row_angle = layout.row_angle
+        self._shades = (np.zeros(points.shape[:2], np.float32),) * 2
+        if scan.reflectivity is not None:
+            logarithm = log_reflectivity(
+                _thinned_reflectivity(scan.points, scan.reflectivity, stride)
+            )
+            if logarithm is not None:
+                seen = np.square(points) @ np.ones(3, np.float32) > MAST**2
+                self._shades = _shades(logarithm, seen, layout.row_angle)
+        outline = self._surfels(OUTLINE_STENCIL, max(1, len(points) // 32), points.shape[1] // 80)
+        self._typical = (
+            float(np.median(np.linalg.norm(outline[:, :3], axis=1))) if len(outline) else 1.0
+        )
+        flat = outline[:, THICKNESS] < max(0.04, 0.005 * self._typical)
+        self._outline = _by_area(outline[flat], SAMPLES, self._typical)
 
-@kernel
-def _project(x: float, y: float, z: float) -> tuple[float, float]:
-    """Turns of azimuth in [0, 1] and the sine of elevation. Smooth and cheap, not exact."""
-    ratio = min(abs(x), abs(y)) / max(abs(x), abs(y), 1e-9)
-    turns = ratio * (0.125 + 0.0435 * (1 - ratio))
-    turns = 0.25 - turns if abs(y) > abs(x) else turns
-    turns = 0.5 - turns if x < 0 else turns
-    return (1 - turns if y < 0 else turns), z / math.sqrt(x * x + y * y + z * z + 1e-12)
+    def _surfels(self, size: float, row_step: int, column_step: int) -> Array:
+        steps = np.array([row_step, column_step])
+        return _stencil_surfels(self._points, *self._shades, self._row_angle, size, steps)
 
-
-@kernel
-def _index_image(surfels: Array, rows: int, columns: int) -> tuple[Array, float, float]:
-    """Each pixel's nearest surfel, and the offset and scale from sine of elevation to row."""
-    places = np.empty((len(surfels), 2))
-    low, high = 1.0, -1.0
-    for i in range(len(surfels)):
-        places[i, 0], places[i, 1] = _project(surfels[i, 0], surfels[i, 1], surfels[i, 2])
-        low, high = min(low, places[i, 1]), max(high, places[i, 1])
-    scale = (rows - 3) / max(high - low, 1e-3)
-    low -= 1.5 / scale
-    index = np.full((rows, columns), len(surfels), np.int32)
-    best = np.full((rows, columns), 1e9, np.float32)
-    for i in range(len(surfels)):
-        u, v = places[i, 0] * columns, (places[i, 1] - low) * scale
-        for r in range(int(v) - 1, int(v) + 2):
-            for c in range(int(u) - 1, int(u) + 2):
-                gap = (r + 0.5 - v) ** 2 + (c + 0.5 - u) ** 2
-                wrapped = c + (columns if c < 0 else -columns if c >= columns else 0)
-                if gap < best[r, wrapped]:
-                    best[r, wrapped], index[r, wrapped] = gap, i
-    return index, low, scale
-
-
-@kernel
-def _look_up(
-    surfels: Array, index: Array, low: float, scale: float, points: Array, reach: float
-) -> Array:
-    found = np.full(len(points), len(surfels), np.int32)
-    for i in range(len(points)):
-        x, y, z = points[i, 0], points[i, 1], points[i, 2]
-        turns, sine = _project(x, y, z)
-        row = (sine - low) * scale
-        if not 0 <= row < index.shape[0]:
-            continue
-        j = index[int(row), min(int(turns * index.shape[1]), index.shape[1] - 1)]
-        if j < len(surfels):
-            gap = (surfels[j, 0] - x) ** 2 + (surfels[j, 1] - y) ** 2 + (surfels[j, 2] - z) ** 2
-            if gap < reach**2 + 0.002 * (x * x + y * y + z * z):  # pixels grow with range
-                found[i] = j
-    return found
-
-
-class ProjectiveSurface:
-    """Matches a point to the surfel that the sensor saw in its direction."""
-
-    def __init__(self, surfels: Array, beams: int) -> None:
-        self.surfels = surfels
-        self._index = _index_image(surfels, 3 * beams // 2, 3 * SURFEL_COLUMNS // 2)
-
-    def match(self, points: Array, reach: float) -> Array:
-        return _look_up(self.surfels, *self._index, points, float(reach))
+    def frame(self, sketch: bool) -> Frame:
+        """A sketch has a fifth of the surfels: enough to be aligned, not to be aligned to."""
+        surfels, typical = self._surfels(STENCIL, 1, 5 if sketch else 1), self._typical
+        samples = _by_area(surfels, SAMPLES // (3 if sketch else 1), typical)
+        spacing = typical * max(self._row_angle, 2 * np.pi / SURFEL_COLUMNS)
+        return Frame(surfels, samples, self._outline, typical, spacing, len(self._points), sketch)

@@ -13,30 +13,31 @@ WIDE = 0.45  # metres
 RIVAL = 0.8  # a second peak this high, relative to the first, makes the place ambiguous
 
 
-def _prominence(profile: Array) -> Array:
-    """How far each inner sample stands above the higher of the valleys on its two sides."""
-    valleys = np.lib.stride_tricks.sliding_window_view(profile, FLANK).min(1)
-    return profile[FLANK:-FLANK] - np.maximum(
-        np.maximum(valleys[: -FLANK - 1], valleys[FLANK + 1 :]), 0
-    )
+def _prominence(profile: Array, steps: Array) -> Array:
+    """How far each sample stands above the higher of the valleys on its two sides."""
+    apart = steps - steps[:, None]
+    sides = [
+        np.where((side > 0) & (side <= FLANK), profile, np.inf).min(1) for side in (apart, -apart)
+    ]
+    return profile - np.maximum(np.maximum(*sides), 0)
 
 
 def search_along(
     cues: list[Cue], target: Surface, transform: Array, twist: Array, window: float, reach: float
 ) -> tuple[Array, dict[Cue, float]]:
     """The transform moved to the best place within `window`, and each cue's proof of it."""
-    steps = int(np.ceil(window / STEP))
-    shifts = STEP * np.arange(-steps - FLANK, steps + FLANK + 1)
-    inner = shifts[FLANK:-FLANK]
+    last = int(np.ceil(window / STEP))
+    flank = last + np.array([1, FLANK // 2, FLANK])
+    steps = np.concatenate([-flank[::-1], np.arange(-last, last + 1), flank])
+    shifts, inside = STEP * steps, slice(len(flank), -len(flank))
+    inner = shifts[inside]
     offsets = transform[:3, 3] + inner[:, None] * (transform[:3, :3] @ twist[3:])
     standing = np.linalg.norm(offsets, axis=1) < STANDING
     chosen, proved = None, {}
     for cue in cues:
         profile = cue.profile(target, transform, shifts, reach)
-        heights = _prominence(profile)
-        tops = profile[FLANK:-FLANK] >= np.maximum(
-            profile[FLANK - 1 : -FLANK - 1], profile[FLANK + 1 : 1 - FLANK]
-        )
+        heights = _prominence(profile, steps)[inside]
+        tops = (profile >= np.maximum(np.roll(profile, 1), np.roll(profile, -1)))[inside]
         proofs = {
             k: cue.proof(heights[k], bool(standing[k]), window > WIDE) for k in np.flatnonzero(tops)
         }

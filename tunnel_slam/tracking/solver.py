@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from tunnel_slam.geometry import Array, apply, from_vector, orthonormal
-from tunnel_slam.pointops import evenly
+from tunnel_slam.pointops import evenly, kernel
 from tunnel_slam.tracking.cues import CORRELATION, GEOMETRY, Cue, cues_along
 from tunnel_slam.tracking.residuals import wall_system
 from tunnel_slam.tracking.search import search_along
@@ -40,9 +40,19 @@ class Alignment:
         return np.linalg.inv(self.covariance)
 
 
+@kernel
 def _own_jacobians(surfels: Array) -> Array:
-    normals = surfels[:, NORMAL : NORMAL + 3]
-    return np.hstack([np.cross(surfels[:, :3], normals), normals]).astype(float)
+    jacobians = np.empty((len(surfels), 6))
+    for i in range(len(surfels)):
+        x, y, z = surfels[i, 0], surfels[i, 1], surfels[i, 2]
+        a, b, c = surfels[i, NORMAL], surfels[i, NORMAL + 1], surfels[i, NORMAL + 2]
+        jacobians[i, 0], jacobians[i, 1], jacobians[i, 2] = (
+            y * c - z * b,
+            z * a - x * c,
+            x * b - y * a,
+        )
+        jacobians[i, 3], jacobians[i, 4], jacobians[i, 5] = a, b, c
+    return jacobians
 
 
 class Directions:
@@ -153,7 +163,9 @@ def align(
 
     proved = []
     for twist in free:
-        offered = cues_along(frame.surfels, np.ascontiguousarray(twist)) if window else []
+        offered = (
+            cues_along(frame.surfels, np.ascontiguousarray(twist), frame.sketch) if window else []
+        )
         transform, cues = search_along(offered, target, transform, twist, window, reach)
         proved.append(cues)
 

@@ -33,3 +33,4 @@ class Frame:
     typical_range: float
     spacing: float  # between neighbouring surfels at the typical range
     beams: int | None = None  # set if the scan is organised
+    sketch: bool = False  # too thin to be aligned to, or to show small things

@@ -27,13 +27,17 @@ class Tracked:
     recovered: bool = False
 
 
+def _plainly_held(found: Alignment) -> bool:
+    return found.unique or not found.free_axis
+
+
 class Tracker:
     def __init__(self, keyframe_distance: float, propose: Proposer) -> None:
         self._keyframe_distance, self._propose = keyframe_distance, propose
         self._supports: deque[float] = deque(maxlen=15)
         self._blind = 0.0
         self._losses = 0
-        self._in_tunnel = False
+        self._in_tunnel = self._plainly_held = False
 
     def start(self, sweep: Sweep, node: int, pose: Array) -> None:
         """Begin again from this scan alone."""
@@ -54,10 +58,14 @@ class Tracker:
         """Align a scan to `reference`."""
         self._blind += guess.position_sigma
         uncertainty = 3 * (self._blind - self.reference.blind)
-        size = sweep.frame.typical_range
+        size = sweep.sketch.typical_range
         slack = min(0.03 + 2 * guess.position_sigma + 2 * guess.rotation_sigma * size, 0.25 * size)
         window = min(0.12 + uncertainty, WIDEST_SEARCH)
-        found = align(sweep.frame, self._surface, guess.reference_from_scan, slack, window)
+        found, start = None, guess.reference_from_scan
+        if self._sketch_will_do(sweep, guess):
+            found = align(sweep.sketch, self._surface, start, slack, min(window, 0.05))
+        if not (found and _plainly_held(found)):
+            found = align(sweep.frame, self._surface, start, slack, window)
 
         recovery = Recovery(
             sweep,
@@ -78,6 +86,17 @@ class Tracker:
             tracked = replace(tracked, alignment=replace(found, covariance=found.covariance + leak))
         return tracked
 
+    def _spacing(self, sweep: Sweep) -> float:
+        return min(self._keyframe_distance, 0.3 * sweep.sketch.typical_range)
+
+    def _sketch_will_do(self, sweep: Sweep, guess: Guess) -> bool:
+        """Not where the axis hangs on small things, nor for a scan that may become a keyframe."""
+        distance, turn = separation(
+            self._newest.pose, self.reference.pose @ guess.reference_from_scan
+        )
+        near = distance + guess.position_sigma < self._spacing(sweep) and turn < KEYFRAME_TURN
+        return self._plainly_held and near and bool(sweep.sketch.beams)
+
     @property
     def _usual_support(self) -> float:
         return max(median(self._supports), 0.2) if self._supports else 0.7
@@ -90,7 +109,9 @@ class Tracker:
             return tracked
         twist = to_vector(invert(guess.reference_from_scan) @ found.transform) / guess.seconds
         twist[:3] *= not guess.inertial
-        skew = np.linalg.norm(twist * np.repeat([sweep.frame.typical_range, 1], 3)) * (last - first)
+        skew = np.linalg.norm(twist * np.repeat([sweep.sketch.typical_range, 1], 3)) * (
+            last - first
+        )
         if skew < 0.03:
             return tracked
         if not self._supports:  # the first scan was deskewed with no idea of the speed either
@@ -114,11 +135,11 @@ class Tracker:
             self._blind = self.reference.blind
         thinning = relative_fit(found, self._usual_support) < 0.8
         self._supports.append(found.support)
-        self._in_tunnel = found.free_axis
+        self._in_tunnel, self._plainly_held = found.free_axis, _plainly_held(found)
 
-        frame, made = tracked.sweep.frame, None
+        frame, made = tracked.sweep.sketch, None
         distance, turn = separation(self._newest.pose, pose)
-        spacing = min(self._keyframe_distance, 0.3 * frame.typical_range)
+        spacing = self._spacing(tracked.sweep)
         if (
             distance > spacing
             or turn > KEYFRAME_TURN

@@ -70,4 +70,6 @@ def losses(
     labels = functional.pad(close, (0, 1, 0, 1))
     labels[:, :-1, -1] = real_rows & ~close.any(2)
     labels[:, -1, :-1] = real_columns & ~close.any(1)
-    return coarse, -(model.assign(target, source, rows, columns) * labels).sum() / labels.sum()
+    return coarse, -model.assign(target, source, rows, columns)[labels].clamp_min(
+        1e-30
+    ).log().mean()

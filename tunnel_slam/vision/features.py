@@ -9,7 +9,7 @@ from tunnel_slam.geometry import Array
 from tunnel_slam.sensors import Camera
 
 WORKING_WIDTH = 800  # pixels; only images at least twice as wide are shrunk
-HIGH_PASS = (25, 25)
+HIGH_PASS = (13, 13)  # at half the resolution
 WINDOW = 15
 GRID = (6, 4)
 CORNERS_PER_CELL = 9
@@ -37,7 +37,10 @@ class Picture:
             logarithm = cv2.LUT(pixels, np.log(np.arange(256, dtype=np.float32) + dark))
         else:
             logarithm = np.log(pixels.astype(np.float32) + dark)
-        smooth = cv2.blur(logarithm, HIGH_PASS)
+        coarse = cv2.blur(
+            cv2.resize(logarithm, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), HIGH_PASS
+        )
+        smooth = cv2.resize(coarse, logarithm.shape[::-1])
         contrast = float(np.abs(logarithm[::8, ::8] - smooth[::8, ::8]).mean())
         gain = 22 / max(contrast, 0.01)
         texture = cv2.addWeighted(logarithm, gain, smooth, -gain, 128, dtype=cv2.CV_8U)

@@ -49,10 +49,11 @@ class CameraOdometry:
     def add(self, image: Image) -> None:
         self._images.append(image)
 
-    def look(self, sweep: Sweep) -> None:
-        """Choose this scan's image."""
+    def look(self, sweep: Sweep, needed: bool = True) -> None:
+        """Choose this scan's image. While the LiDAR holds well, every second one is enough."""
+        resting = self._view is not None and not needed
         self._view, rig, middle_ns = None, self._rig, sweep.scan.middle_ns
-        if not self._images or rig.camera is None or rig.lidar_from_camera is None:
+        if resting or not self._images or rig.camera is None or rig.lidar_from_camera is None:
             return
         image = min(self._images, key=lambda image: abs(image.stamp_ns - middle_ns))
         offset = (image.stamp_ns - middle_ns) / SECOND_NS

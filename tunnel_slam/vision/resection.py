@@ -19,7 +19,8 @@ def lift(rays: Array, surface: Array) -> tuple[Array, Array]:
     """Where rays meet planes fitted to nearby points (camera frame), and which do so cleanly."""
     depth = surface[:, 2]
     widest = np.abs(rays).max() + 0.1
-    surface = surface[(depth > DEPTHS[0]) & (np.abs(surface[:, :2]).max(1) < widest * depth)]
+    off_axis = np.maximum(np.abs(surface[:, 0]), np.abs(surface[:, 1]))
+    surface = surface.compress((depth > DEPTHS[0]) & (off_axis < widest * depth), axis=0)
     around = Neighbours(surface[:, :2] / surface[:, 2:]).query(rays, PLANE_POINTS, 0.08)
     planes = Planes.of_neighbours(surface, around)
     directions = np.column_stack([rays, np.ones(len(rays))])

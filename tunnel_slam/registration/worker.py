@@ -1,0 +1,96 @@
+"""The learned registrar in a process of its own, where torch cannot hold up tracking's Python."""
+
+import os
+import pickle
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from tunnel_slam.errors import TunnelSlamError
+from tunnel_slam.geometry import Array
+
+KEPT_CLOUDS = 8
+Named = tuple[int, Array]  # the process keeps the encodings of recent names
+
+
+class WorkerError(TunnelSlamError):
+    """The process has ended."""
+
+
+class Worker:
+    """It ends with this process, when its input closes. Calls from several threads take turns."""
+
+    def __init__(self, weights: Path | None) -> None:
+        self._turn = Lock()
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", __name__, *([str(weights)] if weights else [])],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
+            start_new_session=True,  # Ctrl-C is for the parent, which still needs the last answers
+        )
+
+    def _ask(self, request: Any) -> Any:
+        assert self._process.stdin and self._process.stdout
+        with self._turn:
+            try:
+                pickle.dump(request, self._process.stdin, pickle.HIGHEST_PROTOCOL)
+                self._process.stdin.flush()
+                answer = pickle.load(self._process.stdout)
+            except (OSError, EOFError, pickle.UnpicklingError) as error:
+                answer = WorkerError(f"the registrar's process has stopped ({error!r})")
+        if isinstance(answer, TunnelSlamError):
+            shared_worker.cache_clear()
+            raise answer
+        return answer
+
+    def wait_until_ready(self) -> None:
+        self._ask(None)
+
+    def guess(
+        self, source: Named, target: Named, way: int, node_matches: int | None = None
+    ) -> Array | None:
+        """target_from_source, supposing that the source faces this way (0 or 1) along the tunnel."""
+        return self._ask((source, target, way, node_matches))
+
+
+@cache
+def shared_worker(weights: Path | None) -> Worker:
+    return Worker(weights)
+
+
+def _serve(weights: Path | None) -> None:
+    answers = os.fdopen(os.dup(1), "wb", buffering=0)
+    os.dup2(2, 1)  # whatever a library prints must not get among the answers
+    from tunnel_slam.registration.learned import Described, TunnelRegistrar
+
+    try:
+        model = TunnelRegistrar(weights)
+    except TunnelSlamError as error:
+        pickle.load(sys.stdin.buffer)
+        answers.write(pickle.dumps(error))
+        return
+    kept: dict[int, Described | None] = {}
+
+    def described(name: int, cloud: Array) -> Described | None:
+        kept[name] = kept.pop(name) if name in kept else model.describe(cloud)
+        if len(kept) > KEPT_CLOUDS:
+            del kept[next(iter(kept))]
+        return kept[name]
+
+    while True:
+        request, found = pickle.load(sys.stdin.buffer), None
+        if request:
+            source, target, way, node_matches = request
+            found = model.hypothesis(described(*source), described(*target), way, node_matches)
+        answers.write(pickle.dumps(found and found.transform))
+
+
+if __name__ == "__main__":
+    try:
+        _serve(Path(sys.argv[1]) if sys.argv[1:] else None)
+    except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+        os._exit(0)  # the parent is gone; torch's teardown would only keep its terminal busy
