@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tunnel_slam.process import keep_libraries_single_threaded
+from tunnel_slam.process import tune_for_tracking
 
-keep_libraries_single_threaded()
+tune_for_tracking()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 collect_ignore = ["ros"]

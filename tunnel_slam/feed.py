@@ -1,5 +1,6 @@
 """Hands ROS messages to `Slam`, from a bag or live. A bad message is skipped and counted."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,22 @@ from tunnel_slam.formats.static_tf import StaticTree
 from tunnel_slam.geometry import Array, rigid, yaw_rotation
 from tunnel_slam.results import Estimate
 from tunnel_slam.slam import Slam
+from tunnel_slam.tracking.shading import PreparedScan, Preparer
 
 # Every Ouster is built so, to within a centimetre or two.
 OUSTER_FROM_IMU = {"os_sensor": np.eye(4), "os_lidar": rigid(yaw_rotation(np.pi), (0, 0, -0.03))}
 
 
+@dataclass(frozen=True)
+class Cloud:
+    frame: str
+    content: PreparedScan | InputError
+
+
 class Feed:
     def __init__(self, slam: Slam, tree: StaticTree) -> None:
         self.slam, self.tree = slam, tree
+        self._prepare = Preparer()
         self._frames: dict[str, str] = {}
         self._mounted = False
 
@@ -32,30 +41,35 @@ class Feed:
             self.slam.warn(str(error))
 
     def imu(self, message: Any) -> None:
-        self._note("IMU", message)
+        self._note("IMU", messages.frame_of(message))
         self.slam.add_imu(messages.decode_imu(message))
 
     def image(self, message: Any) -> None:
-        self._note("camera", message)
+        self._note("camera", messages.frame_of(message))
         try:
             self.slam.add_image(messages.decode_image(message))
         except InputError as error:
             self.slam.skip("images", str(error))
 
-    def cloud(self, message: Any) -> Estimate | None:
+    def decode(self, message: Any) -> Cloud:
+        """One other thread may call this, ahead of `cloud`."""
         try:
-            scan = messages.decode_cloud(message)
+            return Cloud(messages.frame_of(message), self._prepare(messages.decode_cloud(message)))
         except InputError as error:
-            self.slam.skip("scans", str(error))
+            return Cloud(messages.frame_of(message), error)
+
+    def cloud(self, cloud: Cloud) -> Estimate | None:
+        if isinstance(cloud.content, InputError):
+            self.slam.skip("scans", str(cloud.content))
             return None
-        if scan.points.size:
-            self._note("LiDAR", message)
+        if cloud.content.scan.points.size:
+            self._note("LiDAR", cloud.frame)
         if not self._mounted and "LiDAR" in self._frames:
             self._mount()
-        return self.slam.add_scan(scan)
+        return self.slam.add_scan(cloud.content)
 
-    def _note(self, sensor: str, message: Any) -> None:
-        if self._frames.get(sensor) != (frame := messages.frame_of(message)):
+    def _note(self, sensor: str, frame: str) -> None:
+        if self._frames.get(sensor) != frame:
             self._frames[sensor], self._mounted = frame, False
 
     def _lidar_from(self, sensor: str) -> Array | None:

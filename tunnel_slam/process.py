@@ -1,16 +1,30 @@
 """What the command and the node ask of their process."""
 
+import atexit
+import ctypes
+import gc
 import os
+import platform
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Event
 
+MALLOC_OPTIONS = {-1: 2**30, -3: 2**25, -8: 1}  # M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX
 
-def keep_libraries_single_threaded() -> None:
-    """Call before importing numpy. Our arrays are small, and idle pools spin on the other cores."""
+
+def tune_for_tracking() -> None:
+    """Call before importing numpy."""
+    # Our arrays are small, and idle thread pools spin on the other cores.
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
         os.environ.setdefault(name, "1")
+    # The libraries make a million lasting objects. Each full collection would cost a scan's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # By default glibc hands each cloud's memory back to the kernel, and faults it in again.
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 @contextmanager

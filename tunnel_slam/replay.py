@@ -1,9 +1,12 @@
 """Plays a bag or a folder of scans into `Slam`."""
 
+from collections import deque
 from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from itertools import chain, starmap
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tunnel_slam.errors import InputError
 from tunnel_slam.feed import Feed
@@ -15,6 +18,8 @@ from tunnel_slam.sensors import SECOND_NS, Scan
 from tunnel_slam.settings import Topics
 from tunnel_slam.slam import Slam
 
+SCANS_AHEAD, LONGEST_BATCH = 4, 64
+T = TypeVar("T")
 Steps = Generator[Estimate | None, None, None]  # one a scan; None for a skipped one
 
 
@@ -35,18 +40,43 @@ def replay(path: Path, slam: Slam) -> Iterator[tuple[int, Steps]]:
             slam.warn(problem)
 
 
+def _ahead(items: Iterator[T], depth: int) -> Generator[T, None, None]:
+    """The same items, fetched by another thread."""
+    with ThreadPoolExecutor(1, "reader") as reader:
+        queue = deque(reader.submit(next, items, None) for _ in range(depth))
+        while (item := queue.popleft().result()) is not None:
+            queue.append(reader.submit(next, items, None))
+            yield item
+
+
 def _play_files(files: list[Path], slam: Slam) -> Steps:
-    for index, file in enumerate(files):
+    def read(index: int, file: Path) -> Scan | InputError:
         try:
             cloud = read_cloud(file)
         except InputError as error:
-            slam.skip("scans", str(error))
-            yield None
-            continue
+            return error
         stamp_ns = round(index * SECOND_NS / slam.settings.input.rate)
-        yield slam.add_scan(
-            Scan(stamp_ns, cloud[:, :3], cloud[:, 3] if cloud.shape[1] > 3 else None)
-        )
+        return Scan(stamp_ns, cloud[:, :3], cloud[:, 3] if cloud.shape[1] > 3 else None)
+
+    for scan in _ahead(starmap(read, enumerate(files)), SCANS_AHEAD):
+        if isinstance(scan, InputError):
+            slam.skip("scans", str(scan))
+        yield slam.add_scan(scan) if isinstance(scan, Scan) else None
+
+
+def _batches(bag: Bag, topics: Topics, feed: Feed) -> Iterator[list[tuple[str, Any]]]:
+    """Messages up to each cloud, which is decoded. Damage ends them, as a message of no topic."""
+    batch: list[tuple[str, Any]] = []
+    try:
+        for topic, message in bag.messages(filter(None, topics.model_dump().values())):
+            is_cloud = topic == topics.points and message is not None
+            batch.append((topic, feed.decode(message) if is_cloud else message))
+            if is_cloud or len(batch) >= LONGEST_BATCH:
+                yield batch
+                batch = []
+    except DamagedBagError as error:
+        batch.append(("", error))
+    yield batch
 
 
 def _play_bag(bag: Bag, topics: Topics, feed: Feed) -> Steps:
@@ -56,26 +86,22 @@ def _play_bag(bag: Bag, topics: Topics, feed: Feed) -> Steps:
         topics.image: feed.image,
         topics.camera_info: feed.camera_info,
     }
-    waiting: Any = None
-    clouds = 0
-    messages = bag.messages_read_ahead([topics.points, *filter(None, handlers)])
-    try:
-        for topic, message in messages:
+    waiting, clouds = None, 0
+    with closing(_ahead(_batches(bag, topics, feed), SCANS_AHEAD)) as batches:
+        for topic, message in chain.from_iterable(batches):
             clouds += topic == topics.points
-            if message is None:
+            if isinstance(message, DamagedBagError):
+                feed.slam.warn(str(message))
+            elif message is None:
                 kind = {topics.points: "scans", topics.imu: "imu_samples"}.get(topic, "images")
                 feed.slam.skip(kind, f"a message on {topic} cannot be decoded")
             elif topic != topics.points:
                 handlers[topic](message)
             else:
-                if waiting is not None:
+                if waiting:
                     yield feed.cloud(waiting)
                 waiting = message
-    except DamagedBagError as error:
-        feed.slam.warn(str(error))
-    finally:
-        messages.close()
-    if waiting is not None:
+    if waiting:
         yield feed.cloud(waiting)
     if clouds < (declared := bag.count(topics.points)):
         feed.slam.warn(

@@ -21,6 +21,7 @@ from tunnel_slam.sensors import SECOND_NS, Image, ImuSample, Rig, Scan
 from tunnel_slam.settings import Settings
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
 from tunnel_slam.tracking.recovery import Guess
+from tunnel_slam.tracking.shading import PreparedScan, Preparer
 from tunnel_slam.tracking.solver import Alignment
 from tunnel_slam.tracking.tracker import Tracked, Tracker
 from tunnel_slam.vision.odometry import CameraOdometry
@@ -57,6 +58,7 @@ class Slam:
         self.counts: Counter[str] = Counter()
         self.warnings: list[str] = []
         self.sweep: Sweep | None = None  # the newest scan, deskewed
+        self._prepare = Preparer()
         self._motion = MotionModel(self.rig)
         self._camera = CameraOdometry(self.rig)
         self._links = None
@@ -94,13 +96,14 @@ class Slam:
             self.counts["images"] += 1
             self._camera.add(image)
 
-    def add_scan(self, scan: Scan) -> Estimate | None:
+    def add_scan(self, scan: Scan | PreparedScan) -> Estimate | None:
         """The pose at the scan's end; None for an empty or out-of-order scan, which is counted."""
         began = time.perf_counter()
+        prepared = self._prepare(scan) if isinstance(scan, Scan) else scan
         if self.sweep is None:
-            estimate = self._begin(scan)
-        elif scan.middle_ns - self.sweep.scan.middle_ns >= LEAST_INTERVAL_NS:
-            estimate = self._step(scan, self.sweep.scan.middle_ns)
+            estimate = self._begin(prepared)
+        elif prepared.scan.middle_ns - self.sweep.scan.middle_ns >= LEAST_INTERVAL_NS:
+            estimate = self._step(prepared, self.sweep.scan.middle_ns)
         else:
             estimate = None
         if estimate is None:
@@ -113,9 +116,9 @@ class Slam:
     def _ranges(self) -> tuple[float, float]:
         return self.settings.input.min_range, self.settings.input.max_range
 
-    def _begin(self, scan: Scan) -> Estimate | None:
+    def _begin(self, prepared: PreparedScan) -> Estimate | None:
         self._graph = Smoother(State(self.rig.base_from_lidar))
-        sweep = Sweep(scan, self._motion.first_sweep(scan, self._graph), self._ranges)
+        sweep = Sweep(prepared, self._motion.first_sweep(prepared.scan, self._graph), self._ranges)
         if not sweep.usable:
             return None
         self._tracker.start(sweep, 0, np.eye(4))
@@ -126,10 +129,10 @@ class Slam:
             sweep, 0, Evidence("tracked", {"origin": 1.0}, inertial=self._graph.levelled)
         )
 
-    def _step(self, scan: Scan, previous_ns: int) -> Estimate | None:
+    def _step(self, prepared: PreparedScan, previous_ns: int) -> Estimate | None:
         graph, node, reference = self._graph, len(self._graph), self._tracker.reference
-        prediction = self._motion.predict(previous_ns, scan, graph)
-        sweep = Sweep(scan, prediction.sweep, self._ranges, self.sweep)
+        prediction = self._motion.predict(previous_ns, prepared.scan, graph)
+        sweep = Sweep(prepared, prediction.sweep, self._ranges)
         if not sweep.usable:
             return None
         tracked, pose = self._track(sweep, prediction)

@@ -6,7 +6,7 @@ import typer
 
 from tunnel_slam.cli import demo, evaluate, register, run, simulate, train
 from tunnel_slam.errors import TunnelSlamError
-from tunnel_slam.process import keep_libraries_single_threaded
+from tunnel_slam.process import tune_for_tracking
 
 app = typer.Typer(
     help="LiDAR SLAM that holds the distance along smooth tunnels.",
@@ -25,7 +25,7 @@ app.command()(train.train)
 
 def main() -> None:
     if sys.argv[1:2] in (["run"], ["demo"]):
-        keep_libraries_single_threaded()
+        tune_for_tracking()
     try:
         app(prog_name="tunnel-slam")
     except TunnelSlamError as error:

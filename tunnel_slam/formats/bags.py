@@ -1,10 +1,7 @@
 """ROS 2 and ROS 1 bags, and which of their topics carry what."""
 
-from collections import deque
-from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +13,6 @@ from tunnel_slam.errors import InputError
 from tunnel_slam.formats.static_tf import StaticTree
 
 STORAGE_SUFFIXES = (".mcap", ".db3", ".bag")
-BATCH, BATCHES_AHEAD = 8, 4  # messages
 
 
 class DamagedBagError(InputError):
@@ -84,29 +80,6 @@ class Bag:
                 yield connection.topic, self._decode(data, connection.msgtype)
         except Exception as error:
             raise DamagedBagError(f"{self.path} is damaged: {_one_line(error)}") from error
-
-    def messages_read_ahead(self, topics: Iterable[str]) -> Generator[tuple[str, Any], None, None]:
-        """`messages`, while another thread waits for the disk."""
-
-        def batch() -> tuple[list[tuple[str, Any]], DamagedBagError | None]:
-            taken: list[tuple[str, Any]] = []
-            try:
-                taken.extend(islice(messages, BATCH))
-            except DamagedBagError as error:
-                return taken, error
-            return taken, None
-
-        messages = self.messages(topics)
-        with ThreadPoolExecutor(1, "reader") as reader:
-            ahead = deque(reader.submit(batch) for _ in range(BATCHES_AHEAD))
-            while True:
-                taken, damage = ahead.popleft().result()
-                ahead.append(reader.submit(batch))
-                yield from taken
-                if damage:
-                    raise damage
-                if not taken:
-                    return
 
     def _decode(self, data: bytes, kind: str) -> Any:
         try:

@@ -11,7 +11,6 @@ from tunnel_slam.sensors import SECOND_NS, Camera, Image, ImuSample, Scan
 
 FIELD_TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 8: "f8"}
 TIME_FIELDS = ("t", "time", "timestamp", "offset_time")
-BLOCK_POINTS = 8192
 LONGEST_SWEEP = 1.0  # seconds
 
 # Encoding: channels, and the conversion to grey. OpenCV names a mosaic by its second row.
@@ -77,28 +76,15 @@ def _seconds_after(stamp_ns: int, times: Array) -> Array | None:
     return None
 
 
-def _copied(columns: list[Array]) -> list[Array]:
-    """Contiguous copies, made block by block so that the message passes through the cache once."""
-    copies = [np.empty(column.shape, column.dtype) for column in columns]
-    rows = max(1, BLOCK_POINTS // columns[0].shape[1])
-    for start in range(0, len(columns[0]), rows):
-        for copy, column in zip(copies, columns, strict=True):
-            copy[start : start + rows] = column[start : start + rows]
-    return copies
-
-
 def decode_cloud(cloud: Any) -> Scan:
     stamp_ns = stamp_of(cloud)
     if cloud.height * cloud.width == 0:
         return Scan(stamp_ns, np.empty((0, 3)))
-    names = [("x",), ("y",), ("z",), ("reflectivity", "intensity"), TIME_FIELDS]
-    present = {key: column for key in names if (column := _field(cloud, key)) is not None}
-    x, y, z, reflectivity, times = map(
-        dict(zip(present, _copied(list(present.values())), strict=True)).get, names
-    )
-    if x is None or y is None or z is None:
+    columns = [column for name in "xyz" if (column := _field(cloud, (name,))) is not None]
+    if len(columns) < 3:
         raise InputError("a cloud lacks one of the fields x, y and z")
-    points = cv2.merge([axis.astype(np.float32, copy=False) for axis in (x, y, z)])
+    points = np.stack(columns, axis=-1)
+    reflectivity, times = _field(cloud, ("reflectivity", "intensity")), _field(cloud, TIME_FIELDS)
     return Scan(
         stamp_ns, points, reflectivity, None if times is None else _seconds_after(stamp_ns, times)
     )

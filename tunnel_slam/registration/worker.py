@@ -11,6 +11,7 @@ from typing import Any
 
 from tunnel_slam.errors import TunnelSlamError
 from tunnel_slam.geometry import Array
+from tunnel_slam.process import tune_for_tracking
 
 KEPT_CLOUDS = 8
 Named = tuple[int, Array]  # the process keeps the encodings of recent names
@@ -90,6 +91,8 @@ def _serve(weights: Path | None) -> None:
 
 
 if __name__ == "__main__":
+    tune_for_tracking()
+    os.nice(5)
     try:
         _serve(Path(sys.argv[1]) if sys.argv[1:] else None)
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):

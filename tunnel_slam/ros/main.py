@@ -3,11 +3,11 @@
 import sys
 
 from tunnel_slam.errors import TunnelSlamError
-from tunnel_slam.process import interruption, keep_libraries_single_threaded
+from tunnel_slam.process import interruption, tune_for_tracking
 
 
 def main() -> None:
-    keep_libraries_single_threaded()
+    tune_for_tracking()
     with interruption() as interrupted:
         try:
             import rclpy

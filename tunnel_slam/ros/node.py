@@ -128,7 +128,7 @@ class SlamNode(Node):
     ) -> None:
         for kind, message in others:
             getattr(feed, kind)(message)
-        if estimate := feed.cloud(cloud):
+        if estimate := feed.cloud(feed.decode(cloud)):
             self._outputs.publish(estimate, feed)
             folder.journal(estimate)
             self._health.estimate = estimate

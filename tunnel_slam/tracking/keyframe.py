@@ -6,11 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from tunnel_slam.geometry import Array
-from tunnel_slam.sensors import Scan
-from tunnel_slam.tracking.beams import BeamLayout
 from tunnel_slam.tracking.deskew import SweepMotion, deskew
 from tunnel_slam.tracking.organised import RangeImage
 from tunnel_slam.tracking.projective import ProjectiveSurface
+from tunnel_slam.tracking.shading import PreparedScan
 from tunnel_slam.tracking.surfels import Frame, Surface
 from tunnel_slam.tracking.unorganised import NearestSurface, unorganised_frame
 
@@ -21,20 +20,12 @@ class Sweep:
     """A scan with its motion removed. Each form of it is made when first needed."""
 
     def __init__(
-        self,
-        scan: Scan,
-        motion: SweepMotion,
-        ranges: tuple[float, float],
-        previous: "Sweep | None" = None,
+        self, prepared: PreparedScan, motion: SweepMotion, ranges: tuple[float, float]
     ) -> None:
-        self.scan, self.motion, self.ranges = scan, motion, ranges
-        known = (
-            previous.layout
-            if previous and previous.scan.points.shape == scan.points.shape
-            else None
-        )
-        self.layout: BeamLayout | None = known or BeamLayout.of(scan)
-        self._image = RangeImage(scan, self.layout, motion, ranges) if self.layout else None
+        self.scan, self.motion, self.ranges = prepared.scan, motion, ranges
+        self._prepared, self._image = prepared, None
+        if shading := prepared.shading:
+            self._image = RangeImage(deskew(self.scan, motion, ranges, shading.stride), shading)
 
     @cached_property
     def frame(self) -> Frame:
@@ -52,7 +43,7 @@ class Sweep:
         return len(self.sketch.samples) >= FEWEST_SURFELS
 
     def faster_by(self, twist: Array) -> "Sweep":
-        return Sweep(self.scan, self.motion.faster_by(twist), self.ranges, self)
+        return Sweep(self._prepared, self.motion.faster_by(twist), self.ranges)
 
     @cached_property
     def cloud(self) -> Array:

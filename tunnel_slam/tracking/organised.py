@@ -2,66 +2,23 @@
 
 import math
 
-import cv2
 import numpy as np
 
 from tunnel_slam.geometry import Array
-from tunnel_slam.pointops import evenly, kernel, log_reflectivity
-from tunnel_slam.sensors import Scan
-from tunnel_slam.tracking.beams import BeamLayout
-from tunnel_slam.tracking.deskew import SweepMotion, deskew
-from tunnel_slam.tracking.surfels import COLUMNS, GRADIENT, NORMAL, SHADE, THICKNESS, Frame
+from tunnel_slam.pointops import evenly, kernel
+from tunnel_slam.tracking.shading import Shading
+from tunnel_slam.tracking.surfels import (
+    COLUMNS,
+    GRADIENT,
+    NORMAL,
+    SHADE,
+    SURFEL_COLUMNS,
+    THICKNESS,
+    Frame,
+)
 
-SURFEL_COLUMNS = 512  # surfels a beam
 STENCIL, OUTLINE_STENCIL = 0.06, 0.25  # metres from a surfel's centre to its edge
-HIGH_PASS = math.radians(13)
 SAMPLES = 2500
-MAST = 0.7  # metres; the shade of anything nearer would bleed into the walls behind it
-
-
-@kernel
-def _thinned_reflectivity(points: Array, reflectivity: Array, stride: int) -> Array:
-    """Every so many columns, each the mean of the returns around it."""
-    height, width = reflectivity.shape
-    means, reach = np.empty((height, width // stride), np.float32), max(stride // 2, 1)
-    for row in range(height):
-        for column in range(0, width, stride):
-            total = count = np.float32(0)
-            for beside in range(max(column - reach, 0), min(column + reach + 1, width)):
-                if abs(points[row, beside, 0]) > 0:
-                    total, count = total + reflectivity[row, beside], count + np.float32(1)
-            means[row, column // stride] = total / count
-    return means
-
-
-def _beam_gains(logarithm: Array, seen: Array) -> Array:
-    """Each beam's log gain, from the median step between it and the next."""
-    both = (seen[1:] & seen[:-1])[:, ::3]
-    steps = np.sort(np.where(both, np.diff(logarithm[:, ::3], axis=0), np.inf), axis=1)
-    counts = both.sum(1, keepdims=True)
-    # Reflectivity is quantised, so the median alone is too: average the middle half.
-    middle = np.take_along_axis(steps, (counts * np.linspace(0.25, 0.75, 33)).astype(int), axis=1)
-    profile = np.cumsum([0, *np.where(counts > 20, middle, 0).mean(1)], dtype=np.float32)[:, None]
-    return profile - cv2.GaussianBlur(
-        profile, (1, 0), 0.1, sigmaY=6, borderType=cv2.BORDER_REPLICATE
-    )
-
-
-def _shades(logarithm: Array, seen: Array, row_angle: float) -> tuple[Array, Array]:
-    """Log reflectivity without the beams' gains, and its high-pass, which is NaN near a border.
-
-    High-passing takes out the fall-off with range and incidence, and a second pass its curvature.
-    """
-    column_angle = 2 * np.pi / seen.shape[1]
-    window = (round(HIGH_PASS / column_angle) | 1, max(5, round(HIGH_PASS / row_angle) | 1))
-    mask = seen.astype(np.float32)
-    cover = cv2.blur(mask, window, borderType=cv2.BORDER_CONSTANT)
-    scale = mask / np.maximum(cover, 1e-3)
-    shade = (logarithm - _beam_gains(logarithm, seen)) * mask
-    detail = shade - cv2.blur(shade, window, borderType=cv2.BORDER_CONSTANT) * scale
-    detail -= cv2.blur(detail, window, borderType=cv2.BORDER_CONSTANT) * scale
-    detail[(cover < 0.75) | ~seen] = np.nan
-    return shade, detail
 
 
 @kernel
@@ -145,21 +102,9 @@ def _by_area(surfels: Array, count: int, typical_range: float) -> Array:
 class RangeImage:
     """An organised scan, deskewed and thinned to about `SURFEL_COLUMNS` columns."""
 
-    def __init__(
-        self, scan: Scan, layout: BeamLayout, motion: SweepMotion, ranges: tuple[float, float]
-    ) -> None:
-        scan, width = layout.destagger(scan), scan.points.shape[1]
-        stride = next(k for k in range(max(width // SURFEL_COLUMNS, 1), 0, -1) if width % k == 0)
-        self._points = points = deskew(scan, motion, ranges, stride).reshape(-1, width // stride, 3)
-        self._row_angle = layout.row_angle
-        self._shades = (np.zeros(points.shape[:2], np.float32),) * 2
-        if scan.reflectivity is not None:
-            logarithm = log_reflectivity(
-                _thinned_reflectivity(scan.points, scan.reflectivity, stride)
-            )
-            if logarithm is not None:
-                seen = np.square(points) @ np.ones(3, np.float32) > MAST**2
-                self._shades = _shades(logarithm, seen, layout.row_angle)
+    def __init__(self, points: Array, shading: Shading) -> None:
+        self._points = points = points.reshape(*shading.shade.shape, 3)
+        self._shades, self._row_angle = (shading.shade, shading.detail), shading.row_angle
         outline = self._surfels(OUTLINE_STENCIL, max(1, len(points) // 32), points.shape[1] // 80)
         self._typical = (
             float(np.median(np.linalg.norm(outline[:, :3], axis=1))) if len(outline) else 1.0

@@ -6,7 +6,7 @@ import numpy as np
 
 from tunnel_slam.geometry import Array
 from tunnel_slam.pointops import kernel
-from tunnel_slam.tracking.organised import SURFEL_COLUMNS
+from tunnel_slam.tracking.surfels import SURFEL_COLUMNS
 
 
 @kernel

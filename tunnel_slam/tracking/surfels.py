@@ -12,6 +12,7 @@ POSITION, NORMAL, GRADIENT = 0, 3, 6  # the first of three columns each
 SHADE = 9  # log reflectivity; GRADIENT is the slope of its high-pass along the surface, per metre
 THICKNESS = 10  # RMS distance of the patch's points from its plane
 COLUMNS = 11
+SURFEL_COLUMNS = 512  # surfels a beam, in an organised scan
 
 
 class Surface(Protocol):
