@@ -41,7 +41,8 @@ def test_the_demo_reaches_the_figures(demo, command):
     rows = list(csv.DictReader((out / "poses.csv").read_text().splitlines()))
     linked = [float(row["chainage"]) for row in rows if row["registrar"] == "1"]
     assert np.diff([0, *linked, float(rows[-1]["chainage"])]).max() <= 3.0
-    assert summary_of(out)["factors"]["camera"] > 0.9 * len(rows)
+    seen = [float(row["chainage"]) for row in rows if float(row["camera"]) > 0]
+    assert np.diff([0, *seen, float(rows[-1]["chainage"])]).max() <= 0.5
     assert not any(int(row["degenerate"]) for row in rows)
 
 

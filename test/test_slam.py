@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from helpers import errors, play, worst_error
 
-from tunnel_slam import ImuSample, Rig, Scan, Slam
+from tunnel_slam import ImuSample, Rig, Scan, Settings, Slam
 from tunnel_slam.errors import InputError
 from tunnel_slam.geometry import rigid, rotation_exp
 from tunnel_slam.graph import smoother
+from tunnel_slam.registration.worker import shared_worker
 from tunnel_slam.simulation.drive import START_NS, Drive
 from tunnel_slam.simulation.motion import DriveSpec
 from tunnel_slam.simulation.tunnel import coripe_like
@@ -123,6 +124,18 @@ def test_the_solver_may_fail_or_move_its_window_without_harm(short_drive, readin
     assert result.summary["solver_failures"] >= 2
     assert worst_error(result.trajectory, short_drive) < 0.03
     assert 0.5 < result.estimates[-1].sigma_along / undisturbed.estimates[-1].sigma_along < 3
+
+
+def test_a_dead_registrar_process_is_named_and_replaced(short_drive, readings):
+    shared_worker(None)._process.kill()
+    result = play(readings, short_drive.rig)
+    assert any("registrar's process" in warning for warning in result.summary["warnings"])
+    assert result.summary["factors"]["registrar"] > 0
+
+
+def test_unreadable_weights_are_refused_before_the_first_scan(tmp_path):
+    with pytest.raises(InputError, match="weights file"):
+        Slam(Settings.of({"registrar.weights": str(tmp_path / "absent.safetensors")}))
 
 
 def test_fixtures_alone_hold_the_axis_beside_a_person():

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, procrustes
+from tunnel_slam.geometry import Array, apply, procrustes, rigid
 from tunnel_slam.pointops import as_float32, evenly, kernel
 
 REFITS = 5
+CONFIDENCE_POWER = 3
 
 
 @kernel
@@ -72,8 +73,8 @@ def mutual_best(confidence: Array, top_k: int, least: float) -> Array:
     return found[:count]
 
 
-def _refit(matches: Matches, transform: Array, radius: float) -> Hypothesis:
-    for _ in range(REFITS):
+def _refit(matches: Matches, transform: Array, radius: float, rounds: int = REFITS) -> Hypothesis:
+    for _ in range(rounds):
         kept = np.flatnonzero(matches.inliers(transform, radius))
         if len(kept) < 3:
             break
@@ -96,6 +97,24 @@ def local_to_global(matches: Matches, patches: Array, radius: float) -> Hypothes
     return _refit(
         matches, local[np.argmax(np.count_nonzero(matches.inliers(local, radius), axis=1))], radius
     )
+
+
+def slide_to_confident(matches: Matches, transform: Array, radius: float) -> Hypothesis:
+    """Keep the fit across the x axis, and let the confident matches choose the place along it.
+
+    In a tunnel, thousands of vague matches on the bare wall agree that nothing has moved.
+    """
+    sharpened = Matches(matches.source, matches.target, matches.weights**CONFIDENCE_POWER)
+    misses = matches.target - apply(transform, matches.source)
+    across = np.hypot(misses[:, 1], misses[:, 2]) < radius
+    if not across.any():
+        return Hypothesis(transform, 0.0)
+    step, along = radius / 7, misses[across, 0]
+    votes = np.bincount(((along - along.min()) / step).astype(int), sharpened.weights[across])
+    smooth = np.convolve(votes, np.exp(-0.5 * np.square(np.arange(-9, 10) / 3)))[9:-9]
+    slid = rigid(None, (along.min() + (smooth.argmax() + 0.5) * step, 0, 0)) @ transform
+    refitted = _refit(matches, slid, radius, rounds=1).transform
+    return Hypothesis(refitted, float(sharpened.weights @ matches.inliers(refitted, radius)))
 
 
 def ransac(matches: Matches, radius: float, keep: int, trials: int = 100_000) -> list[Hypothesis]:

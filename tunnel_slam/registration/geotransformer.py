@@ -9,7 +9,13 @@ from torch.nn import functional
 
 from tunnel_slam.geometry import Array
 from tunnel_slam.registration.attention import AttentionLayer, StructureEmbedding
-from tunnel_slam.registration.estimators import Hypothesis, Matches, local_to_global, mutual_best
+from tunnel_slam.registration.estimators import (
+    Hypothesis,
+    Matches,
+    local_to_global,
+    mutual_best,
+    slide_to_confident,
+)
 from tunnel_slam.registration.kpconv import Backbone
 from tunnel_slam.registration.pyramid import build_pyramid, gather
 from tunnel_slam.registration.sinkhorn import assignment
@@ -133,4 +139,5 @@ class GeoTransformer(nn.Module):
             target.patch_points.cpu().numpy()[rows.cpu().numpy()[patch], row],
             confidence[patch, row, column].astype(float),
         )
-        return local_to_global(matches, patch, config.acceptance_radius)
+        found = local_to_global(matches, patch, config.acceptance_radius)
+        return found and slide_to_confident(matches, found.transform, config.acceptance_radius)

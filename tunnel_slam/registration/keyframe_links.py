@@ -82,8 +82,15 @@ class KeyframeLinks:
             return None
         self.attempts += 1
         tracked = invert(earlier.pose) @ later.pose
-        clouds = (later_name, later.sweep.cloud[::2]), (earlier_name, earlier.sweep.cloud[::2])
-        for proposed in self._guesses(*clouds, NODE_MATCHES):
+        # Without stains, reflectivity shows only the lighting, which moves with the sensor.
+        columns = 4 if later.stained else 3
+        clouds = [
+            ((name, columns), kept.sweep.cloud[::2, :columns])
+            for name, kept in ((later_name, later), (earlier_name, earlier))
+        ]
+        for proposed in self._guesses(
+            clouds[0], clouds[1], NODE_MATCHES if later.stained else None
+        ):
             if separation(proposed, tracked)[1] < math.pi / 2:
                 edge = _verified(later, earlier, proposed, tracked)
                 self._misses *= edge is None
@@ -102,7 +109,9 @@ class KeyframeLinks:
     def propose(self, source: Sweep, target: Sweep, in_tunnel: bool) -> Iterator[Array]:
         """Guesses at target_from_source for a tracker that is lost."""
         if in_tunnel:
-            yield from self._guesses((next(_NAMES), source.cloud), (next(_NAMES), target.cloud))
+            for columns in (4, 3):
+                named = [(next(_NAMES), sweep.cloud[:, :columns]) for sweep in (source, target)]
+                yield from self._guesses(named[0], named[1])
         else:
             from tunnel_slam.registration.fpfh import fpfh_guesses
 

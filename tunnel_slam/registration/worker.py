@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+from collections.abc import Hashable
 from functools import cache
 from pathlib import Path
 from threading import Lock
@@ -14,7 +15,7 @@ from tunnel_slam.geometry import Array
 from tunnel_slam.process import tune_for_tracking
 
 KEPT_CLOUDS = 8
-Named = tuple[int, Array]  # the process keeps the encodings of recent names
+Named = tuple[Hashable, Array]  # the process keeps the encodings of recent names
 
 
 class WorkerError(TunnelSlamError):
@@ -74,9 +75,9 @@ def _serve(weights: Path | None) -> None:
         pickle.load(sys.stdin.buffer)
         answers.write(pickle.dumps(error))
         return
-    kept: dict[int, Described | None] = {}
+    kept: dict[Hashable, Described | None] = {}
 
-    def described(name: int, cloud: Array) -> Described | None:
+    def described(name: Hashable, cloud: Array) -> Described | None:
         kept[name] = kept.pop(name) if name in kept else model.describe(cloud)
         if len(kept) > KEPT_CLOUDS:
             del kept[next(iter(kept))]

@@ -19,72 +19,108 @@ from tunnel_slam.tracking.surfels import (
 
 STENCIL, OUTLINE_STENCIL = 0.06, 0.25  # metres from a surfel's centre to its edge
 SAMPLES = 2500
+EDGE_ON = 0.07  # cosine
+
+
+@kernel
+def _gather(
+    points: Array,
+    shade: Array,
+    detail: Array,
+    row: int,
+    columns: Array,
+    row_angle: float,
+    size: float,
+    patches: Array,
+    missing: Array,
+) -> None:
+    """Fill `patches` (x, y, z, shade, detail) x 9 x columns with 3 x 3 pixels `size` metres apart."""
+    height, width = shade.shape
+    for i in range(len(columns)):
+        column = columns[i]
+        x, y, z = points[row, column, 0], points[row, column, 1], points[row, column, 2]
+        angle = size / math.sqrt(x * x + y * y + z * z)
+        missing[i] = 9
+        if not angle > 0:
+            continue
+        across = max(1, min(width // 24, int(angle * (width / (2 * math.pi)) + 0.5)))
+        down = max(1, min(row, height - 1 - row, int(angle * (1 / row_angle) + 0.5)))
+        left = column - across + (width if column < across else 0)
+        right = column + across - (width if column + across >= width else 0)
+        k = absent = 0
+        for near_row in (row - down, row, row + down):
+            for near_column in (left, column, right):
+                r, c = np.uint64(near_row), np.uint64(near_column)  # unsigned indices need no check
+                if math.isnan(points[r, c, 0]):  # the centre stands in: it lies on the same plane
+                    r, c, absent = np.uint64(row), np.uint64(column), absent + 1
+                patches[0, k, i], patches[1, k, i] = points[r, c, 0], points[r, c, 1]
+                patches[2, k, i], patches[3, k, i] = points[r, c, 2], shade[r, c]
+                patches[4, k, i] = detail[r, c]
+                k += 1
+        missing[i] = absent
+
+
+@kernel
+def _moments(patches: Array, count: int, moments: Array) -> None:
+    """Of each channel: the mean, and the sums of differences along the row and down the column."""
+    for channel in range(len(patches)):
+        p, m = patches[channel], moments[channel]
+        for i in range(count):
+            above, below = p[0, i] + p[1, i] + p[2, i], p[6, i] + p[7, i] + p[8, i]
+            m[0, i] = (above + below + p[3, i] + p[4, i] + p[5, i]) * np.float32(1 / 9)
+            m[1, i] = p[2, i] + p[5, i] + p[8, i] - p[0, i] - p[3, i] - p[6, i]
+            m[2, i] = below - above
 
 
 @kernel
 def _stencil_surfels(
     points: Array, shade: Array, detail: Array, row_angle: float, size: float, steps: Array
 ) -> Array:
-    """Fit a plane, and a slope of shade, to 3 x 3 pixels spread about `size` metres apart."""
+    """Fit a plane, and a slope of shade, around every so many pixels; row by row, to vectorise."""
     height, width = shade.shape
     table = np.empty(((height // steps[0] + 1) * (width // steps[1] + 1), COLUMNS), np.float32)
-    patch = np.empty((9, 3), np.float32)
-    count = 0
+    patches, moments = (
+        np.zeros((5, 9, width + 8), np.float32),
+        np.empty((5, 3, width + 8), np.float32),
+    )
+    missing, count = np.empty(width, np.int32), 0
     for row in range(1, height - 1, steps[0]):
-        for column in range(2 * row % steps[1], width, steps[1]):
-            x, y, z = points[row, column, 0], points[row, column, 1], points[row, column, 2]
-            distance = math.sqrt(x * x + y * y + z * z)
-            if not distance > 0:
-                continue
-            across = max(1, min(width // 24, int(size * width / (2 * math.pi * distance) + 0.5)))
-            down = max(1, min(row, height - 1 - row, int(size / (row_angle * distance) + 0.5)))
-            mx = my = mz = ux = uy = uz = vx = vy = vz = level = level_u = level_v = 0.0
-            missing = 0
-            for v in range(-1, 2):
-                for u in range(-1, 2):
-                    r, c = row + v * down, column + u * across
-                    c += width if c < 0 else -width if c >= width else 0
-                    if math.isnan(
-                        points[r, c, 0]
-                    ):  # the centre stands in: it lies on the same plane
-                        r, c, missing = row, column, missing + 1
-                    a, b, d, value = points[r, c, 0], points[r, c, 1], points[r, c, 2], detail[r, c]
-                    patch[3 * v + u + 4, 0], patch[3 * v + u + 4, 1], patch[3 * v + u + 4, 2] = (
-                        a,
-                        b,
-                        d,
-                    )
-                    mx, my, mz, level = mx + a, my + b, mz + d, level + shade[r, c]
-                    ux, uy, uz, level_u = ux + u * a, uy + u * b, uz + u * d, level_u + u * value
-                    vx, vy, vz, level_v = vx + v * a, vy + v * b, vz + v * d, level_v + v * value
+        columns = np.arange(2 * row % steps[1], width, steps[1])
+        _gather(points, shade, detail, row, columns, row_angle, size, patches, missing)
+        _moments(patches, len(columns), moments)
+        for i in range(len(columns)):
+            x, ux, vx = moments[0, 0, i], moments[0, 1, i], moments[0, 2, i]
+            y, uy, vy = moments[1, 0, i], moments[1, 1, i], moments[1, 2, i]
+            z, uz, vz = moments[2, 0, i], moments[2, 1, i], moments[2, 2, i]
             nx, ny, nz = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
-            area = math.sqrt(nx * nx + ny * ny + nz * nz)
-            facing = nx * x + ny * y + nz * z
+            square_area, facing = nx * nx + ny * ny + nz * nz, nx * x + ny * y + nz * z
             # A patch seen edge-on spans a jump in depth rather than a surface.
-            if missing > 2 or not abs(facing) > 0.07 * area * distance:
+            if missing[i] > 2 or not facing * facing > EDGE_ON**2 * square_area * (
+                x * x + y * y + z * z
+            ):
                 continue
-            scale = 1 / area
-            nx, ny, nz, mx, my, mz = nx * scale, ny * scale, nz * scale, mx / 9, my / 9, mz / 9
-            squares = 0.0
+            scale = np.float32(1) / np.sqrt(square_area)
+            nx, ny, nz, squares = nx * scale, ny * scale, nz * scale, np.float32(0)
             for k in range(9):
-                squares += (
-                    nx * (patch[k, 0] - mx) + ny * (patch[k, 1] - my) + nz * (patch[k, 2] - mz)
-                ) ** 2
-            if math.isnan(level_u):
-                level_u = level_v = 0.0
-            wx, wy, wz = (
-                level_u * vx - level_v * ux,
-                level_u * vy - level_v * uy,
-                level_u * vz - level_v * uz,
+                off = (
+                    nx * (patches[0, k, i] - x)
+                    + ny * (patches[1, k, i] - y)
+                    + nz * (patches[2, k, i] - z)
+                )
+                squares += off * off
+            along, down = moments[4, 1, i] * scale, moments[4, 2, i] * scale
+            if math.isnan(along + down):
+                along = down = np.float32(0)
+            wx, wy, wz = along * vx - down * ux, along * vy - down * uy, along * vz - down * uz
+            sign, surfel = np.float32(-1 if facing > 0 else 1), table[count]
+            surfel[0], surfel[1], surfel[2] = x, y, z
+            surfel[NORMAL], surfel[NORMAL + 1], surfel[NORMAL + 2] = sign * nx, sign * ny, sign * nz
+            surfel[GRADIENT], surfel[GRADIENT + 1] = wy * nz - wz * ny, wz * nx - wx * nz
+            surfel[GRADIENT + 2] = wx * ny - wy * nx
+            surfel[SHADE], surfel[THICKNESS] = (
+                moments[3, 0, i],
+                np.sqrt(squares * np.float32(1 / 9)),
             )
-            sign = -1.0 if facing > 0 else 1.0
-            table[count, 0], table[count, 1], table[count, 2] = mx, my, mz
-            table[count, NORMAL], table[count, NORMAL + 1] = sign * nx, sign * ny
-            table[count, NORMAL + 2] = sign * nz
-            table[count, GRADIENT] = (wy * nz - wz * ny) * scale
-            table[count, GRADIENT + 1] = (wz * nx - wx * nz) * scale
-            table[count, GRADIENT + 2] = (wx * ny - wy * nx) * scale
-            table[count, SHADE], table[count, THICKNESS] = level / 9, math.sqrt(squares / 9)
             count += 1
     return table[:count]
 

@@ -18,6 +18,7 @@ UNKNOWN_VARIANCE = 1e4  # square metres
 FEWEST_MATCHES = 30
 COARSE_SAMPLES = 600
 MOST_ITERATIONS = 12
+CLOSE_ENOUGH = 0.012  # slack, as a share of the typical range, that needs no coarse phase
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +153,7 @@ def align(
     transform, reach, unit = orthonormal(guess), _reach(frame), frame.typical_range
     sizes = np.repeat([unit, 1.0], 3)
 
-    for _ in range(3 * MOST_ITERATIONS):
+    for _ in range(3 * MOST_ITERATIONS if slack > CLOSE_ENOUGH * unit else 0):
         if (fit := _fit_walls(frame, COARSE_SAMPLES, target, transform, held, slack)) is None:
             return None
         transform = transform @ from_vector(fit.step)

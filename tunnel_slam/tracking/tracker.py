@@ -8,6 +8,7 @@ from statistics import median
 import numpy as np
 
 from tunnel_slam.geometry import Array, invert, separation, to_vector
+from tunnel_slam.tracking.cues import REFLECTIVITY
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
 from tunnel_slam.tracking.recovery import Guess, Proposer, Recovery, relative_fit
 from tunnel_slam.tracking.solver import Alignment, align
@@ -147,7 +148,7 @@ class Tracker:
         ):
             if self.reference is not self._newest:
                 self._refer_to_newest()
-            made = Keyframe(node, tracked.sweep, pose, self._blind)
+            made = Keyframe(node, tracked.sweep, pose, self._blind, REFLECTIVITY in found.held_by)
             self._newest = made
             distance = 0.0
         baseline = min(LEAST_BASELINE, spacing / 2)

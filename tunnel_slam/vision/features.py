@@ -41,8 +41,8 @@ class Picture:
             cv2.resize(logarithm, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), HIGH_PASS
         )
         smooth = cv2.resize(coarse, logarithm.shape[::-1])
-        contrast = float(np.abs(logarithm[::8, ::8] - smooth[::8, ::8]).mean())
-        gain = 22 / max(contrast, 0.01)
+        contrast = float(np.median(np.abs(logarithm[::12, ::12] - smooth[::12, ::12])))
+        gain = 15 / max(contrast, 0.007)
         texture = cv2.addWeighted(logarithm, gain, smooth, -gain, 128, dtype=cv2.CV_8U)
         matrix = camera.matrix.astype(float)
         matrix[:2] /= shrink
@@ -76,7 +76,7 @@ class Picture:
 
     def corners(self) -> Array:
         """Candidates, the strongest first. Half the resolution ignores pixel noise."""
-        found = cv2.goodFeaturesToTrack(cv2.pyrDown(self.texture), 900, 0.01, 7, blockSize=5)
+        found = cv2.goodFeaturesToTrack(cv2.pyrDown(self.texture), 1200, 0.0002, 7, blockSize=5)
         pixels = np.empty((0, 2), np.float32) if found is None else 2 * found.reshape(-1, 2)
         return pixels[self.inside(pixels)]
 
