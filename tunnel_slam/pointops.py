@@ -179,7 +179,7 @@ def neighbour_means(values: Array, neighbours: Array) -> Array:
 
 @kernel
 def _relative(values: Array, typical: np.float32) -> Array:
-    """The floor quiets quantised dark returns; the ceiling, retro-reflectors. NaN counts as dark."""
+    """The floor quiets dark returns; the ceiling, retro-reflectors. NaN counts as dark."""
     relative = np.empty_like(values)
     for i in range(len(values)):
         relative[i] = min(values[i] / typical if values[i] > 0 else 0.0, 6.0) + 0.1

@@ -36,7 +36,8 @@ class Worker:
         )
 
     def _ask(self, request: Any) -> Any:
-        assert self._process.stdin and self._process.stdout
+        assert self._process.stdin
+        assert self._process.stdout
         with self._turn:
             try:
                 pickle.dump(request, self._process.stdin, pickle.HIGHEST_PROTOCOL)
@@ -55,7 +56,7 @@ class Worker:
     def guess(
         self, source: Named, target: Named, way: int, node_matches: int | None = None
     ) -> Array | None:
-        """target_from_source, supposing that the source faces this way (0 or 1) along the tunnel."""
+        """target_from_source, if the source faces this way (0 or 1) along the tunnel."""
         return self._ask((source, target, way, node_matches))
 
 

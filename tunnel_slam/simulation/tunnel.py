@@ -197,7 +197,12 @@ class Tunnel:
         for nominal in np.arange(first, self._chainages[-1], row.spacing):
             chainage = np.array(nominal + row.jitter * row.spacing * rng.uniform(-1, 1))
             rotation = yaw_rotation(float(self.heading(chainage)))
-            mesh.add_box(self.place(chainage, left, up), np.array(row.size), rotation, row.material)
+            mesh.add_box(
+                self.place(chainage, np.array(left), np.array(up)),
+                np.array(row.size),
+                rotation,
+                row.material,
+            )
         if row.under_pipe:
             radius, angle = rng.uniform(0.05, 0.12), np.arange(10) * np.pi / 5
             circle = radius * np.stack([np.cos(angle), np.sin(angle) + 1], 1)

@@ -34,7 +34,7 @@ def _gather(
     patches: Array,
     missing: Array,
 ) -> None:
-    """Fill `patches` (x, y, z, shade, detail) x 9 x columns with 3 x 3 pixels `size` metres apart."""
+    """Fill `patches`, (x, y, z, shade, detail) x 9 x columns, with pixels `size` metres apart."""
     height, width = shade.shape
     for i in range(len(columns)):
         column = columns[i]

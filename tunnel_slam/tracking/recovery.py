@@ -124,7 +124,7 @@ class Recovery:
         return best if relative_fit(best, self.usual_support) >= LOST else self._consensus(tried)
 
     def _consensus(self, tried: list[Alignment]) -> Alignment | None:
-        """Little fits where the view has changed. Yet many starts may lead to one unrivalled pose."""
+        """Little fits where the view has changed. Yet several starts may agree, unrivalled."""
         conflicts, spacing = list(map(self._conflict, tried)), self.sweep.frame.spacing
         possible = [
             f for f, share in zip(tried, conflicts, strict=True) if share < min(conflicts) + 0.02
