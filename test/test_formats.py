@@ -127,6 +127,8 @@ def test_trajectories_keep_every_nanosecond(tmp_path_factory, stamps):
         "Survey of 3 May 2026\n\nTime;X;Y;Z\n10,5;1,25;2;3\n;;;\n11;4;5;6\n",
         'time,x,y,z\n"10,5","1,25",2,3\n11,4,5,6\n',
         "Northing (m), Easting (m), Height (m), Time (s)\n2, 1.25, 3, 10.5\n5, 4, 6, 11\n",
+        ",id,time,x,y,z,note\n,P1,10.5,1.25,2,3,\n,P2,10.7,#N/A,,,lost\n,P3,11,4,5,6,ok\n",
+        "t;N;E;H\ns;m;m;m\n10.5;2;1.25;3\n11;5;4;6\n",
         "11 4 5 6\n10.7 nan nan nan\n10.5 1.25 2 3\n",
     ],
 )

@@ -39,11 +39,12 @@ def _read_with_open3d(path: Path) -> Array:
 
 def _read_xyz(path: Path) -> Array:
     table = read_table(path)
-    values = np.array(table.rows, float)
-    if len(table.header) == values.shape[1] and {"x", "y", "z"} <= set(table.header):
+    width = len(table.rows[0])
+    columns = list(range(3 if width == 6 else min(width, 4)))  # six end in a colour or a normal
+    if len(table.header) == width and {"x", "y", "z"} <= set(table.header):
         names = ["x", "y", "z", *[name for name in SHADE_NAMES if name in table.header][:1]]
-        return values[:, [table.header.index(name) for name in names]]
-    return values[:, : 3 if values.shape[1] == 6 else 4]  # six columns end in a colour or a normal
+        columns = [table.header.index(name) for name in names]
+    return np.array(table.numbers(columns), float)
 
 
 READERS: dict[str, Callable[[Path], Array]] = {

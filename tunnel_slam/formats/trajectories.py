@@ -57,7 +57,8 @@ def read_trajectory(path: Path, positions_only: bool = False) -> Trajectory:
     """In order of time. Rows with NaN, as stations log for lost lock, are left out."""
     table = read_table(path)
     columns = _columns(path, table)[: 4 if positions_only else 8]
-    values = np.array(table.rows, float)[:, columns]
+    cells = table.numbers(columns)
+    values = np.array(cells, float)
     kept = np.flatnonzero(np.isfinite(values).all(1))
     if not len(kept):
         raise InputError(f"{path} has no row of finite numbers")
@@ -68,9 +69,7 @@ def read_trajectory(path: Path, positions_only: bool = False) -> Trajectory:
     )
     if unit is None or np.abs(values[kept, 1:]).max() > 1e9:
         raise InputError(f"{path} holds a value too large for a time or a position")
-    stamps = np.array(
-        [round(Decimal(table.rows[row][columns[0]]) * unit) for row in kept], np.int64
-    )
+    stamps = np.array([round(Decimal(cells[row][0]) * unit) for row in kept], np.int64)
     stamps, first = np.unique(stamps, return_index=True)
     poses = []
     for row in kept[first]:
