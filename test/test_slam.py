@@ -96,6 +96,17 @@ def test_a_wild_gyro_is_left_out_and_named(short_drive, readings):
     assert result.summary["factors"]["steady_motion"] > 0
 
 
+def test_sensors_on_another_clock_are_named(short_drive, readings):
+    shifted = [
+        r if isinstance(r, Scan) else replace(r, stamp_ns=r.stamp_ns + 37 * 10**9) for r in readings
+    ]
+    warnings = play(shifted, short_drive.rig, **NO_REGISTRAR).summary["warnings"]
+    assert [warning.split(":")[0] for warning in warnings] == [
+        "the IMU gave no factor",
+        "the camera gave no factor",
+    ]
+
+
 def test_a_late_imu_levels_the_map_without_a_jump_in_odom(short_drive, readings):
     tilt = rigid(rotation_exp(np.array([0.0, 0.4, 0.0])))
     rig = replace(short_drive.rig, base_from_lidar=tilt @ short_drive.rig.base_from_lidar)

@@ -10,6 +10,7 @@ from tunnel_slam.geometry import Array
 
 SECOND_NS = 1_000_000_000
 GRAVITY = 9.80665
+SMALLEST_IMAGE = 8
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,12 @@ class Image:
 
     stamp_ns: int
     pixels: Array
+
+    def __post_init__(self) -> None:
+        if np.ndim(self.pixels) != 2 or min(np.shape(self.pixels)) < SMALLEST_IMAGE:
+            raise InputError(
+                f"an image must be grey and at least {SMALLEST_IMAGE} pixels each way, not {np.shape(self.pixels)}"
+            )
 
 
 @dataclass(frozen=True)

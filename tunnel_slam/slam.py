@@ -34,6 +34,16 @@ COUNTED = (
     *("skipped_scans", "dropped_scans", "recovered_scans", "lost_scans"),
     *("imu_samples", "skipped_imu_samples", "images", "skipped_images", "refuted_images"),
 )
+UNUSED = {
+    "imu": (
+        "imu_samples",
+        "the IMU gave no factor: check its mounting, and that it is on the LiDAR's clock",
+    ),
+    "camera": (
+        "images",
+        "the camera gave no factor: check its texture, calibration, mounting and clock",
+    ),
+}
 TROUBLES = {
     "skipped_scans": "scan(s) were skipped: empty, unreadable or out of order",
     "dropped_scans": "scan(s) were dropped because the node fell behind",
@@ -264,6 +274,12 @@ class Slam:
         degenerate = sum(estimate.degenerate for estimate in estimates)
         counts = {name: self.counts[name] for name in COUNTED}
         counts |= {"degenerate_scans": degenerate, "solver_failures": graph.failures}
+        warnings = self.warnings + [
+            f"{counts[name]} {meaning}" for name, meaning in TROUBLES.items() if counts[name]
+        ]
+        for cue, (received, hint) in UNUSED.items():
+            if counts[received] and not graph.factors[cue] and len(estimates) > 1:
+                warnings.append(hint)
         milliseconds = 1000 * np.array(self._seconds)
         return {
             "scans": len(estimates),
@@ -275,8 +291,7 @@ class Slam:
                 "scan_median_ms": round(float(np.median(milliseconds)), 1),
                 "scan_p99_ms": round(float(np.percentile(milliseconds, 99)), 1),
             },
-            "warnings": self.warnings
-            + [f"{counts[name]} {meaning}" for name, meaning in TROUBLES.items() if counts[name]],
+            "warnings": warnings,
         }
 
 

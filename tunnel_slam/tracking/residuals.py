@@ -9,9 +9,9 @@ from tunnel_slam.pointops import kernel
 from tunnel_slam.tracking.surfels import NORMAL, SHADE, THICKNESS
 
 RANGE_NOISE = 0.015  # metres
-# Radians, for errors of beam angle and deskewing. Unorganised clouds seldom have times at all.
-ANGLE_NOISE, UNORGANISED_ANGLE_NOISE = 0.002, 0.005
-CLUTTER = 0.35  # thickness, as a share of the spacing
+ANGLE_NOISE = 0.002  # radians, of beam angles and deskewing
+SKEW = 0.005  # radians, in a cloud that could not be deskewed
+SAMPLING_NOISE = 0.1  # metres; two unorganised clouds never sample a surface at the same places
 
 
 @kernel
@@ -25,32 +25,31 @@ def _back(rotation: Array, x: float, y: float, z: float) -> tuple[float, float, 
 
 
 @kernel
-def _add_row(
-    system: Array,
-    row: Array,
-    point: Array,
-    x: float,
-    y: float,
-    z: float,
-    residual: float,
-    weight: float,
-) -> None:
-    """Add a distance along (x, y, z) to the Hessian, the scatter of the pulls and the gradient."""
-    a, b, c = point[0], point[1], point[2]
-    row[0], row[1], row[2], row[3], row[4], row[5] = (
-        b * z - c * y,
-        c * x - a * z,
-        a * y - b * x,
-        x,
-        y,
-        z,
-    )
-    pull = weight * residual
-    for m in range(6):
-        system[12, m] += pull * row[m]
-        for n in range(6):
-            system[m, n] += weight * row[m] * row[n]
-            system[6 + m, n] += pull * pull * row[m] * row[n]
+def _plane_terms(
+    source: Array, moved: Array, target: Array, matches: Array, rotation: Array
+) -> Array:
+    """A row a surfel: six Jacobian entries, the distance to the plane (or inf), its variance."""
+    terms = np.full((len(source), 8), np.inf)
+    for i in range(len(source)):
+        j = matches[i]
+        if j >= len(target):
+            continue
+        x, y, z = _back(rotation, target[j, NORMAL], target[j, NORMAL + 1], target[j, NORMAL + 2])
+        a, b, c = source[i, NORMAL], source[i, NORMAL + 1], source[i, NORMAL + 2]
+        agreement = x * a + y * b + z * c
+        if x * x + y * y + z * z < 0.5 or (a * a + b * b + c * c > 0.5 and abs(agreement) < 0.5):
+            continue
+        if abs(agreement) > 0.9:  # the mean normal is exact on a curved wall
+            sign = math.copysign(1.0, agreement)
+            scale = 1 / math.sqrt(2 + 2 * abs(agreement))
+            x, y, z = (x + sign * a) * scale, (y + sign * b) * scale, (z + sign * c) * scale
+        a, b, c = moved[i, 0] - target[j, 0], moved[i, 1] - target[j, 1], moved[i, 2] - target[j, 2]
+        u, v, w = _back(rotation, a, b, c)
+        a, b, c = source[i, 0], source[i, 1], source[i, 2]
+        terms[i, 0], terms[i, 1], terms[i, 2] = b * z - c * y, c * x - a * z, a * y - b * x
+        terms[i, 3], terms[i, 4], terms[i, 5], terms[i, 6] = x, y, z, x * u + y * v + z * w
+        terms[i, 7] = RANGE_NOISE**2 + source[i, THICKNESS] ** 2 + target[j, THICKNESS] ** 2
+    return terms
 
 
 @kernel
@@ -61,48 +60,34 @@ def wall_system(
     matches: Array,
     rotation: Array,
     slack: float,
-    spacing: float,
+    organised: bool,
 ) -> tuple[Array, Array]:
-    """The 13 x 6 normal equations of `_add_row`, and each surfel's distance to its plane.
+    """13 x 6: the Hessian, the scatter of the pulls and the gradient; and each plane distance.
 
-    `moved` is the source's positions in the target's frame. `spacing` is 0 for an organised
-    scan; in any other, surfels too thick to be a surface (poles, foliage) are matched point to
-    point. Unmatched distances are infinite.
+    `moved` is the source's positions in the target's frame. An unorganised cloud may be badly
+    skewed or not at all, so its residuals themselves say how far off an inlier may be.
     """
-    system, row, distances = np.zeros((13, 6)), np.empty(6), np.full(len(source), np.inf)
-    angle_noise = UNORGANISED_ANGLE_NOISE if spacing else ANGLE_NOISE
-    for i in range(len(source)):
-        j = matches[i]
-        if j >= len(target):
-            continue
-        point = source[i]
-        u, v, w = _back(
-            rotation,
-            moved[i, 0] - target[j, 0],
-            moved[i, 1] - target[j, 1],
-            moved[i, 2] - target[j, 2],
-        )
-        variance = RANGE_NOISE**2 + angle_noise**2 * (point[0] ** 2 + point[1] ** 2 + point[2] ** 2)
-        variance += point[THICKNESS] ** 2 + target[j, THICKNESS] ** 2 + (0.3 * slack) ** 2
-        if spacing and min(point[THICKNESS], target[j, THICKNESS]) > CLUTTER * spacing:
-            weight = 1 / (1 + (u * u + v * v + w * w) / (12 * variance)) ** 2 / variance
-            _add_row(system, row, point, 1.0, 0.0, 0.0, u, weight)
-            _add_row(system, row, point, 0.0, 1.0, 0.0, v, weight)
-            _add_row(system, row, point, 0.0, 0.0, 1.0, w, weight)
-            continue
-        x, y, z = _back(rotation, target[j, NORMAL], target[j, NORMAL + 1], target[j, NORMAL + 2])
-        a, b, c = point[NORMAL], point[NORMAL + 1], point[NORMAL + 2]
-        agreement = x * a + y * b + z * c
-        if x * x + y * y + z * z < 0.5 or (a * a + b * b + c * c > 0.5 and abs(agreement) < 0.5):
-            continue
-        if abs(agreement) > 0.9:  # the mean normal is exact on a curved wall
-            sign = math.copysign(1.0, agreement)
-            scale = 1 / math.sqrt(2 + 2 * abs(agreement))
-            x, y, z = (x + sign * a) * scale, (y + sign * b) * scale, (z + sign * c) * scale
-        distances[i] = distance = x * u + y * v + z * w
-        weight = 1 / (1 + distance**2 / (9 * variance)) ** 2 / variance
-        _add_row(system, row, point, x, y, z, distance, weight)
-    return system, distances
+    terms = _plane_terms(source, moved, target, matches, rotation)
+    rows = np.flatnonzero(np.isfinite(terms[:, 6]))
+    square_ranges = source[:, 0] ** 2 + source[:, 1] ** 2 + source[:, 2] ** 2
+    spreads = terms[:, 7] + (ANGLE_NOISE if organised else SKEW) ** 2 * square_ranges
+    variances = (
+        spreads if organised else terms[:, 7] + SAMPLING_NOISE**2 + ANGLE_NOISE**2 * square_ranges
+    )
+    tightness = 1.0
+    if len(rows) and not organised:
+        tightness = min(max(np.median(terms[rows, 6] ** 2 / spreads[rows]) / 0.455, 0.04), 1.0)
+    system, allowance = np.zeros((13, 6)), (0.3 * slack) ** 2
+    for i in rows:
+        off = terms[i, 6] ** 2 / (9 * (tightness * spreads[i] + allowance))
+        weight = 1 / ((1 + off) ** 2 * (variances[i] + allowance))
+        pull = weight * terms[i, 6]
+        for m in range(6):
+            system[12, m] += pull * terms[i, m]
+            for n in range(6):
+                system[m, n] += weight * terms[i, m] * terms[i, n]
+                system[6 + m, n] += pull * pull * terms[i, m] * terms[i, n]
+    return system, terms[:, 6]
 
 
 @kernel

@@ -99,9 +99,8 @@ def _fit_walls(
     samples = evenly(frame.samples, most)
     moved = apply(transform, samples[:, :3])
     matches = target.match(moved, _reach(frame) + 2 * slack)
-    spacing = 0.0 if frame.beams else frame.spacing
     system, distances = wall_system(
-        samples, moved, target.surfels, matches, transform[:3, :3].copy(), slack, spacing
+        samples, moved, target.surfels, matches, transform[:3, :3].copy(), slack, bool(frame.beams)
     )
     if np.isfinite(distances).sum() < FEWEST_MATCHES:
         return None
