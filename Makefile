@@ -14,7 +14,7 @@ test: .venv/testable .venv-ros/ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
-	.venv/bin/pytest
+	.venv/bin/pytest --numprocesses 2 --dist loadfile
 
 install: .venv/ready
 

@@ -43,7 +43,9 @@ setup(
         "torch>=2.4",
         "typer>=0.15",
     ],
-    extras_require={"test": ["evo", "hypothesis", "mypy", "pytest", "ruff", "types-PyYAML"]},
+    extras_require={
+        "test": ["evo", "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "types-PyYAML"]
+    },
     entry_points={
         "console_scripts": [
             "tunnel-slam = tunnel_slam.cli.main:main",

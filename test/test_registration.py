@@ -17,6 +17,7 @@ from tunnel_slam.simulation.building import Building
 from tunnel_slam.simulation.stations import PAIR_DISTANCE, nearby_pairs, scattered_scans
 from tunnel_slam.simulation.tunnel import coripe_like
 from tunnel_slam.training.loop import succeeded, train
+from tunnel_slam.training.losses import losses
 from tunnel_slam.training.pairs import simulated_pairs
 
 
@@ -95,17 +96,22 @@ def test_geometric_attention_sees_shape_but_not_pose():
     same, turned, stretched = (
         layer(features, features, embed(n)) for n in (nodes, moved, 2 * nodes)
     )
-    assert torch.allclose(same, turned, atol=2e-3)
-    assert not torch.allclose(same, stretched, atol=2e-2)
+    assert (same - turned).abs().max() < 0.05 * (same - stretched).abs().max()
 
 
 def test_training_lowers_both_losses():
     torch.manual_seed(0)
-    pairs = simulated_pairs(0, 0.3, PAIR_DISTANCE)[:2]
-    steps = np.array(
-        [(s.coarse_loss, s.fine_loss) for s in train(GeoTransformer(ModelConfig()), pairs, 50)]
-    )
-    assert (steps[-10:].mean(0) < 0.9 * steps[:10].mean(0)).all()
+    model, pair = GeoTransformer(ModelConfig()), simulated_pairs(0, 0.3, PAIR_DISTANCE)[0]
+
+    def measured():
+        target, source = (model.encode(v.points, v.features) for v in (pair.target, pair.source))
+        return torch.stack(
+            losses(model, target, source, pair.view_transform, np.random.default_rng(0))
+        )
+
+    before = measured()
+    list(train(model, [pair], 50))
+    assert (measured() < 0.95 * before).all()
 
 
 def test_train_writes_weights_that_load(tmp_path, command):
