@@ -56,7 +56,8 @@ def _plot(title: str, traces: list[Plot], x: str, y: str, **y_axis: Any) -> Plot
         "yaxis": {"title": {"text": y}, **y_axis},
         "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
         "showlegend": True,
-        "margin": {"l": 60, "r": 10, "t": 30, "b": 45},
+        "modebar": {"orientation": "v"},
+        "margin": {"l": 60, "r": 32, "t": 30, "b": 45},
     }
     return {"title": title, "data": traces, "layout": layout}
 

@@ -40,7 +40,10 @@ def train(model: GeoTransformer, pairs: list[Pair], steps: int, seed: int = 0) -
     rng = np.random.default_rng(seed)
     optimiser = torch.optim.Adam(model.parameters(), LEARNING_RATE, weight_decay=1e-6, fused=True)
     for number in range(1, steps + 1):
-        schedule = min(number / WARM_UP_STEPS, (1 + math.cos(math.pi * number / (steps + 1))) / 2)
+        schedule = min(
+            number / min(WARM_UP_STEPS, steps / 10),
+            (1 + math.cos(math.pi * number / (steps + 1))) / 2,
+        )
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * schedule
         pair = augment(pairs[rng.integers(len(pairs))], rng)
         coarse, fine = losses(model, *_encode(model, pair), pair.view_transform, rng)
