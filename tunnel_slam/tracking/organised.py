@@ -153,8 +153,8 @@ class RangeImage:
         return _stencil_surfels(self._points, *self._shades, self._row_angle, size, steps)
 
     def frame(self, sketch: bool) -> Frame:
-        """A sketch has a fifth of the surfels: enough to be aligned, not to be aligned to."""
-        surfels, typical = self._surfels(STENCIL, 1, 5 if sketch else 1), self._typical
+        """A sketch has a seventh of the surfels: enough to be aligned, not to be aligned to."""
+        surfels, typical = self._surfels(STENCIL, 1, 7 if sketch else 1), self._typical
         samples = _by_area(surfels, SAMPLES // (3 if sketch else 1), typical)
         spacing = typical * max(self._row_angle, 2 * np.pi / SURFEL_COLUMNS)
         return Frame(surfels, samples, self._outline, typical, spacing, len(self._points), sketch)
