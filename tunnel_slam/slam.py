@@ -28,6 +28,7 @@ from tunnel_slam.vision.odometry import CameraOdometry
 
 LEAST_INTERVAL_NS = SECOND_NS // 2000
 MOST_CAUSES = 5
+STEADY_CAMERA = 5  # scans in a row with a camera factor
 CAMERA_TOLERANCE = (0.15, math.radians(3))
 FACTORS = ("tracking", "registrar", "camera", "imu", "steady_motion")
 COUNTED = (
@@ -71,6 +72,7 @@ class Slam:
         self._prepare = Preparer()
         self._motion = MotionModel(self.rig)
         self._camera = CameraOdometry(self.rig)
+        self._camera_streak = 0
         self._links = None
         if settings.registrar.enabled:
             weights = settings.registrar.weights
@@ -149,6 +151,7 @@ class Slam:
         found = tracked.alignment
         seen, gap = self._watch(tracked, node, pose)
         edges = [seen] if seen else []
+        self._camera_streak = self._camera_streak + 1 if seen else 0
         if found:
             edges.append(Edge("tracking", reference.node, node, found.transform, found.covariance))
         if seen and not (found and found.held_by):
@@ -179,7 +182,7 @@ class Slam:
             prediction.seconds,
             prediction.inertial,
         )
-        tracked = self._tracker.track(sweep, guess)
+        tracked = self._tracker.track(sweep, guess, self._camera_streak >= STEADY_CAMERA)
         if self._tracker.reference is not reference:  # the first scan was deskewed anew
             self._keep(self._tracker.reference, in_tunnel=False)
             self._camera.forget()

@@ -15,7 +15,9 @@ from tunnel_slam.tracking.solver import align
 
 SPAN = (1.0, 4.0)  # metres between linked keyframes
 BEST_SPAN = 2.2
-NODE_MATCHES = 96  # enough at that span, and faster than the model's own number
+# The clouds' columns, and the superpoint matches (None: the model's own number), cheapest first.
+# Without stains, reflectivity shows only the lighting, which moves with the sensor.
+RECIPES = ((4, 96), (4, None), (3, None))
 KEPT_KEYFRAMES = 8
 MOST_PENDING = 12
 LEAST_SUPPORT = 0.4
@@ -41,6 +43,7 @@ class KeyframeLinks:
         self._thread = ThreadPoolExecutor(1, "registrar")
         self._kept: deque[tuple[Keyframe, int]] = deque(maxlen=KEPT_KEYFRAMES)
         self._pending: deque[Future[Edge | None]] = deque()
+        self._recipes = list(RECIPES)
         self._misses = self._crashes = 0
         if weights or live:  # fail, or be slow, before the first scan
             shared_worker(weights).wait_until_ready()
@@ -82,18 +85,14 @@ class KeyframeLinks:
             return None
         self.attempts += 1
         tracked = invert(earlier.pose) @ later.pose
-        # Without stains, reflectivity shows only the lighting, which moves with the sensor.
-        columns = 4 if later.stained else 3
-        clouds = [
-            ((name, columns), kept.sweep.cloud[::2, :columns])
-            for name, kept in ((later_name, later), (earlier_name, earlier))
-        ]
-        for proposed in self._guesses(
-            clouds[0], clouds[1], NODE_MATCHES if later.stained else None
-        ):
-            if separation(proposed, tracked)[1] < math.pi / 2:
-                edge = _verified(later, earlier, proposed, tracked)
-                self._misses *= edge is None
+        for columns, node_matches in list(self._recipes):
+            source = (later_name, columns), later.sweep.cloud[::2, :columns]
+            target = (earlier_name, columns), earlier.sweep.cloud[::2, :columns]
+            guesses = self._guesses(source, target, node_matches)
+            proposed = next((g for g in guesses if separation(g, tracked)[1] < math.pi / 2), None)
+            if proposed is not None and (edge := _verified(later, earlier, proposed, tracked)):
+                self._recipes.sort(key=lambda recipe: recipe[0] != columns)
+                self._misses = 0
                 return edge
         return None
 

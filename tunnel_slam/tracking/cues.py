@@ -61,10 +61,11 @@ def _slopes(surfels: Array, twist: Array) -> Array:
 class Cue:
     """A pattern spread over the walls, such as the relief of rough rock."""
 
-    least_peak = 0.22  # share of the source's slopes that the target must reproduce
+    least_peak = 0.14  # share of the source's slopes that the target must reproduce
+    least_wide_peak = 0.2
     least_standing_peak = 0.35  # what is left of the lighting reproduces some of them
     fewest = 150
-    profile_samples = 400
+    profile_samples = 800
     vector = NORMAL
 
     def __init__(self, name: str, surfels: Array, twist: Array, least_sigma: float) -> None:
@@ -108,9 +109,8 @@ class Cue:
 
         `standing`: it says that nothing moved. `wide`: the search gave chance many places to match.
         """
-        return (
-            1 + peak if peak >= (self.least_standing_peak if standing else self.least_peak) else 0.0
-        )
+        least = self.least_wide_peak if wide else self.least_peak
+        return 1 + peak if peak >= (self.least_standing_peak if standing else least) else 0.0
 
     def _weights(self, own: Array, other: Array, residuals: Array) -> Array:
         matched = other != 0
@@ -168,6 +168,7 @@ class FixtureCue(Cue):
     """Surfaces that face the direction. One vote an object, so a person cannot outvote lamps."""
 
     fewest = 4
+    profile_samples = 400
     tolerance = 0.05
 
     def __init__(self, surfels: Array, twist: Array) -> None:
@@ -211,7 +212,7 @@ def cues_along(surfels: Array, twist: Array, sketch: bool) -> list[Cue]:
         steep = shaded[shade[shaded] >= np.sort(shade[evenly(shaded, 300)])[210]]
         cues.append(StainCue(surfels.take(evenly(steep, 4000), axis=0), twist))
     if not sketch and np.count_nonzero(fixtures) >= FixtureCue.fewest:
-        cues.append(FixtureCue(_fairly(surfels[fixtures > 0], Cue.profile_samples), twist))
+        cues.append(FixtureCue(_fairly(surfels[fixtures > 0], FixtureCue.profile_samples), twist))
     rough = np.flatnonzero(relief)
     if len(rough) >= max(2 * Cue.fewest, 0.08 * len(surfels)):
         cues.append(Cue(GEOMETRY, surfels[evenly(rough, 3000)], twist, least_sigma=0.002))

@@ -71,4 +71,3 @@ class Keyframe:
     sweep: Sweep
     pose: Array  # as tracked; only its relation to nearby keyframes is used
     blind: float  # metres of uncertainty gathered so far where nothing held the axis
-    stained: bool = True  # unless stains were seen not to hold it

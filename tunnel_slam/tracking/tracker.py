@@ -8,7 +8,6 @@ from statistics import median
 import numpy as np
 
 from tunnel_slam.geometry import Array, invert, separation, to_vector
-from tunnel_slam.tracking.cues import REFLECTIVITY
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
 from tunnel_slam.tracking.recovery import Guess, Proposer, Recovery, relative_fit
 from tunnel_slam.tracking.solver import Alignment, align
@@ -55,17 +54,17 @@ class Tracker:
             self._surface = newest.sweep.surface
         self.reference = newest
 
-    def track(self, sweep: Sweep, guess: Guess) -> Tracked:
-        """Align a scan to `reference`."""
+    def track(self, sweep: Sweep, guess: Guess, camera_holds: bool) -> Tracked:
+        """Align a scan to `reference`. While `camera_holds`, fixtures wait for the keyframes."""
         self._blind += guess.position_sigma
         uncertainty = 3 * (self._blind - self.reference.blind)
         size = sweep.sketch.typical_range
         slack = min(0.03 + 2 * guess.position_sigma + 2 * guess.rotation_sigma * size, 0.25 * size)
         window = min(0.12 + uncertainty, WIDEST_SEARCH)
         found, start = None, guess.reference_from_scan
-        if self._sketch_will_do(sweep, guess):
+        if (self._plainly_held or camera_holds) and self._sketch_will_do(sweep, guess):
             found = align(sweep.sketch, self._surface, start, slack, min(window, 0.05))
-        if not (found and _plainly_held(found)):
+        if not (found and (camera_holds or _plainly_held(found))):
             found = align(sweep.frame, self._surface, start, slack, window)
 
         recovery = Recovery(
@@ -91,12 +90,12 @@ class Tracker:
         return min(self._keyframe_distance, 0.3 * sweep.sketch.typical_range)
 
     def _sketch_will_do(self, sweep: Sweep, guess: Guess) -> bool:
-        """Not where the axis hangs on small things, nor for a scan that may become a keyframe."""
+        """Not for a scan that may become a keyframe."""
         distance, turn = separation(
             self._newest.pose, self.reference.pose @ guess.reference_from_scan
         )
         near = distance + guess.position_sigma < self._spacing(sweep) and turn < KEYFRAME_TURN
-        return self._plainly_held and near and bool(sweep.sketch.beams)
+        return near and bool(sweep.sketch.beams)
 
     @property
     def _usual_support(self) -> float:
@@ -148,7 +147,7 @@ class Tracker:
         ):
             if self.reference is not self._newest:
                 self._refer_to_newest()
-            made = Keyframe(node, tracked.sweep, pose, self._blind, REFLECTIVITY in found.held_by)
+            made = Keyframe(node, tracked.sweep, pose, self._blind)
             self._newest = made
             distance = 0.0
         baseline = min(LEAST_BASELINE, spacing / 2)
