@@ -1,8 +1,6 @@
 """What the benchmarks share."""
 
-import os
 import subprocess
-import tempfile
 import time
 from pathlib import Path
 
@@ -19,16 +17,12 @@ def record_drive(path, seed, length):
 
 
 def timed(line, folder):
-    """Seconds and peak megabytes of a whole process."""
-    with tempfile.TemporaryFile() as output:
-        began = time.perf_counter()
-        process = subprocess.Popen(line, cwd=folder, stdout=output, stderr=output)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode, seconds = status, time.perf_counter() - began
-        if status:
-            output.seek(0)
-            raise SystemExit(f"{line[0]} failed:\n{output.read().decode()[-2000:]}")
-    return seconds, usage.ru_maxrss / 1024
+    """The seconds that a whole process takes."""
+    began = time.perf_counter()
+    done = subprocess.run(line, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"{line[0]} failed:\n{done.stderr[-2000:]}")
+    return time.perf_counter() - began
 
 
 def print_row(*cells):

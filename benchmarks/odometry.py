@@ -48,7 +48,7 @@ def compare(seed, length, repeats, scratch):
     for name, (_, pattern, frame) in SYSTEMS.items():
         trajectory = read_trajectory(next((scratch / f"{name}-0").glob(pattern)))
         figures = score(trajectory, read_prism_track(bag, base=frame)).figures
-        seconds, megabytes = map(statistics.median, zip(*costs[name], strict=True))
+        seconds = statistics.median(costs[name])
         factors = ""
         if name == "tunnel_slam":
             counts = json.loads((scratch / f"{name}-0" / "summary.json").read_text())["factors"]
@@ -60,7 +60,6 @@ def compare(seed, length, repeats, scratch):
             *errors,
             f"{seconds:.1f}",
             f"{1000 * seconds / scans:.0f}",
-            f"{megabytes:.0f}",
             factors,
         )
 
@@ -78,7 +77,6 @@ def main():
         "drift (%)",
         "time (s)",
         "ms a scan",
-        "peak MB",
         "registrar, camera factors",
     )
     for seed in range(FIRST_SEED, FIRST_SEED + options.drives):
