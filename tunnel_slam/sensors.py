@@ -77,7 +77,8 @@ class Image:
     def __post_init__(self) -> None:
         if np.ndim(self.pixels) != 2 or min(np.shape(self.pixels)) < SMALLEST_IMAGE:
             raise InputError(
-                f"an image must be grey and at least {SMALLEST_IMAGE} pixels each way, not {np.shape(self.pixels)}"
+                f"an image must be grey and at least {SMALLEST_IMAGE} pixels each way, "
+                f"not {np.shape(self.pixels)}"
             )
 
 
