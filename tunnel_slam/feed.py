@@ -91,6 +91,11 @@ class Feed:
         )
         self._mounted = True
 
+    def warn_of_problems(self) -> None:
+        """At the end of a run, what is still missing becomes its warnings."""
+        for problem in self.problems():
+            self.slam.warn(problem)
+
     def problems(self) -> list[str]:
         """What is missing for each sensor to be used. Live, it may yet arrive."""
         if "LiDAR" not in self._frames:

@@ -18,9 +18,8 @@ from tunnel_slam.geometry import (
 from tunnel_slam.graph.smoother import Smoother, State
 from tunnel_slam.results import Estimate
 from tunnel_slam.sensors import SECOND_NS, Rig, Trajectory
+from tunnel_slam.tracking.deskew import LONGEST_INTERVAL
 from tunnel_slam.tracking.keyframe import Sweep
-
-LONGEST_INTERVAL = 0.35  # seconds
 
 
 @dataclass(frozen=True)

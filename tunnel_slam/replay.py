@@ -36,8 +36,7 @@ def replay(path: Path, slam: Slam) -> Iterator[tuple[int, Steps]]:
         feed = Feed(slam, bag.static_tree())
         with closing(_play_bag(bag, topics, feed)) as steps:
             yield bag.count(topics.points), steps
-        for problem in feed.problems():
-            slam.warn(problem)
+        feed.warn_of_problems()
 
 
 def _ahead(items: Iterator[T], depth: int) -> Generator[T, None, None]:

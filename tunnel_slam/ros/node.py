@@ -137,8 +137,7 @@ class SlamNode(Node):
     def _save(self, feed: Feed, folder: RunFolder) -> None:
         if feed.slam.sweep is None:
             return
-        for problem in feed.problems():
-            feed.slam.warn(problem)
+        feed.warn_of_problems()
         feed.slam.counts["dropped_scans"], self._inbox.dropped = self._inbox.dropped, 0
         folder.write(feed.slam.finish(), self.settings)
         self.get_logger().info(f"wrote {folder.path}")

@@ -11,6 +11,7 @@ from tunnel_slam.sensors import SECOND_NS, Scan
 
 KNOTS = np.linspace(-0.15, 0.15, 61)  # seconds from the middle of the sweep
 TABLE_SIZE = 1024
+LONGEST_INTERVAL = 0.35  # seconds between scans; across more, their step says nothing of a sweep
 
 
 @dataclass(frozen=True)

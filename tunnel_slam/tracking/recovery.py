@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from tunnel_slam.geometry import Array, rigid, separation, yaw_rotation
+from tunnel_slam.tracking.deskew import LONGEST_INTERVAL
 from tunnel_slam.tracking.keyframe import Sweep
 from tunnel_slam.tracking.solver import Alignment, align
 from tunnel_slam.tracking.surfels import Surface
@@ -50,7 +51,11 @@ class Recovery:
 
     def needed(self, found: Alignment | None) -> bool:
         # After a gap the true place may lie outside the search, and a repeat of it inside.
-        jumped = self.in_tunnel and self.guess.position_sigma > 0.15 and self.guess.seconds > 0.35
+        jumped = (
+            self.in_tunnel
+            and self.guess.position_sigma > 0.15
+            and self.guess.seconds > LONGEST_INTERVAL
+        )
         return jumped or self._merit(found) < DOUBTFUL
 
     def best(self, found: Alignment | None) -> Alignment | None:

@@ -8,6 +8,7 @@ from statistics import median
 import numpy as np
 
 from tunnel_slam.geometry import Array, invert, separation, to_vector
+from tunnel_slam.tracking.deskew import LONGEST_INTERVAL
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
 from tunnel_slam.tracking.recovery import Guess, Proposer, Recovery, relative_fit
 from tunnel_slam.tracking.solver import Alignment, align
@@ -105,7 +106,7 @@ class Tracker:
         """If the scan moved otherwise than predicted, so did the sensor during the sweep."""
         sweep, found = tracked.sweep, tracked.alignment
         first, last = sweep.scan.sweep
-        if found is None or last == first or guess.seconds > 0.35:
+        if found is None or last == first or guess.seconds > LONGEST_INTERVAL:
             return tracked
         twist = to_vector(invert(guess.reference_from_scan) @ found.transform) / guess.seconds
         twist[:3] *= not guess.inertial
