@@ -1,9 +1,14 @@
 """What the benchmarks share."""
 
+import os
 import subprocess
+import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
+from tunnel_slam.process import tune_for_tracking
 from tunnel_slam.simulation.drive import Drive
 from tunnel_slam.simulation.motion import DriveSpec
 from tunnel_slam.simulation.tunnel import coripe_like
@@ -32,3 +37,16 @@ def print_row(*cells):
 def print_header(*names):
     print_row(*names)
     print_row(*["---"] * len(names))
+
+
+def in_parallel(function, jobs):
+    """A process a core, each on one thread. The results of all jobs, joined."""
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    with ProcessPoolExecutor(
+        mp_context=get_context("spawn"), initializer=tune_for_tracking
+    ) as pool:
+        return [row for rows in pool.map(function, jobs) for row in rows]
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "tunnel_slam", *map(str, arguments)]

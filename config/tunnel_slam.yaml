@@ -19,6 +19,7 @@ camera:
   enabled: true
 registrar:
   enabled: true
+  method: auto
   weights: ''
 map:
   keyframe_distance: 1.0

@@ -55,6 +55,14 @@ def test_an_unorganised_cloud_without_times_holds_the_axis(short_drive, readings
     assert np.abs(errors(result.trajectory, short_drive)[:, 0]).max() < 0.06
 
 
+@pytest.mark.parametrize("method", ["cofinet", "fpfh"])
+def test_any_method_can_be_the_registrar(short_drive, readings, method):
+    result = play(readings, short_drive.rig, **{"registrar.method": method})
+    assert result.summary["registrar_attempts"] > 0
+    assert result.summary["factors"]["registrar"] > 0 or method == "fpfh"
+    assert worst_error(result.trajectory, short_drive) < 0.03
+
+
 def test_a_hole_in_all_sensors_is_bridged(short_drive, readings):
     kept = [r for r in readings if not 0.8e9 < r.stamp_ns - START_NS < 2.3e9]
     result = play(kept, short_drive.rig)
@@ -138,7 +146,7 @@ def test_the_solver_may_fail_or_move_its_window_without_harm(short_drive, readin
 
 
 def test_a_dead_registrar_process_is_named_and_replaced(short_drive, readings):
-    shared_worker(None)._process.kill()
+    shared_worker("auto", None)._process.kill()
     result = play(readings, short_drive.rig)
     assert any("registrar's process" in warning for warning in result.summary["warnings"])
     assert result.summary["factors"]["registrar"] > 0

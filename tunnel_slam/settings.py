@@ -3,14 +3,18 @@
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
 
 from tunnel_slam.errors import SettingsError
 from tunnel_slam.formats.config import flatten, read_values
+
+
+def _lower_case(value: object) -> str:
+    return str(value).lower()
 
 
 class Group(BaseModel):
@@ -46,6 +50,12 @@ class Camera(Group):
 
 class Registrar(Group):
     enabled: bool = Field(True, description="Use global registration, for factors and recovery.")
+    method: Annotated[
+        Literal["auto", "geotransformer", "cofinet", "fpfh"], BeforeValidator(_lower_case)
+    ] = Field(
+        "auto",
+        description="`geotransformer`, `cofinet` or `fpfh`. `auto`: that of the weights.",
+    )
     weights: str = Field("", description="A file from `tunnel-slam train`. Empty: the shipped one.")
 
 
@@ -102,6 +112,8 @@ class Settings(Group):
             raise SettingsError(f"setting {key}={first['input']!r}: {first['msg']}") from error
         if settings.input.min_range >= settings.input.max_range:
             raise SettingsError("setting input.min_range must be less than input.max_range")
+        if settings.registrar.method == "fpfh" and settings.registrar.weights:
+            raise SettingsError("setting registrar.weights is for a learned method, not for fpfh")
         return settings
 
     def to_yaml(self) -> str:

@@ -4,7 +4,6 @@ import math
 import time
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -73,15 +72,9 @@ class Slam:
         self._motion = MotionModel(self.rig)
         self._camera = CameraOdometry(self.rig)
         self._camera_streak = 0
-        self._links = None
-        if settings.registrar.enabled:
-            weights = settings.registrar.weights
-            self._links = KeyframeLinks(
-                Path(weights).expanduser() if weights else None, live, self.warn
-            )
-        self._tracker = Tracker(
-            settings.map.keyframe_distance, self._links.propose if self._links else lambda *_: ()
-        )
+        registrar = settings.registrar
+        self._links = KeyframeLinks(registrar, live, self.warn) if registrar.enabled else None
+        self._tracker = Tracker(settings.map.keyframe_distance, self._links)
         self._logbook = Logbook(self.rig)
         self._submaps: dict[int, Submap] = {}
         self._linked: set[int] = set()

@@ -24,7 +24,7 @@ app.command()(train.train)
 
 
 def main() -> None:
-    if sys.argv[1:2] in (["run"], ["demo"]):
+    if sys.argv[1:2] in (["run"], ["demo"], ["train"], ["register"]):
         tune_for_tracking()
     try:
         app(prog_name="tunnel-slam")

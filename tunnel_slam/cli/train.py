@@ -1,23 +1,55 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Exit, Option
 
 from tunnel_slam.cli.terminal import bars
+from tunnel_slam.process import interruption
 
 
 def train(
     out: Annotated[Path, Option(help="The new weights file (.safetensors).")],
+    data: Annotated[
+        Path | None, Argument(help="A bag, or a folder of scans. Default: simulated tunnels.")
+    ] = None,
+    method: Annotated[str | None, Option(help="geotransformer (default) or cofinet.")] = None,
+    start: Annotated[
+        str | None,
+        Option(
+            "--from",
+            help="scratch (default without DATA), shipped (default with it), a weights file, "
+            "or kitti or 3dmatch for an untrained full-size GeoTransformer.",
+        ),
+    ] = None,
+    steps: Annotated[
+        int | None, Option(min=1, help="Default: 12,000 from scratch, 2,000 to fine-tune.")
+    ] = None,
     worlds: Annotated[int, Option(min=1, max=10_000, help="Simulated tunnels to train on.")] = 480,
-    steps: Annotated[int, Option(min=1, help="One pair of scans a step.")] = 12_000,
+    poses: Annotated[
+        Path | None, Option(help="A KITTI or TUM row for each scan. Default: DATA/poses.txt.")
+    ] = None,
+    truth: Annotated[
+        Path | None, Option(help="A total station's track. Default: the bag's, if it has one.")
+    ] = None,
+    lever_arm: Annotated[
+        tuple[float, float, float] | None,
+        Option(metavar="X Y Z", help="The prism in the base frame (m). Default: from TF."),
+    ] = None,
+    config: Annotated[Path | None, Option(help="Settings for the run that labels DATA.")] = None,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting; may be repeated.")
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue a stopped training.")] = False,
 ) -> None:
-    """Train the GeoTransformer on simulated tunnels. The defaults rebuild the shipped model."""
-    from tunnel_slam.training.job import train_on_simulation
+    """Train or fine-tune a registrar. Without DATA, the defaults rebuild the shipped model."""
+    from tunnel_slam.settings import load_settings
+    from tunnel_slam.training import job
+    from tunnel_slam.training.recipe import Recipe
 
-    def checkpointed(step: int, loss: float, recall: float) -> None:
-        print(
-            f"step {step}: loss {loss:.3f}, validation recall {recall:.1%}, saved {out}", flush=True
-        )
-
-    with bars("simulating", "training") as (simulating, training):
-        train_on_simulation(out, worlds, steps, checkpointed, simulating, training)
+    settings = load_settings(config, assignments or ())
+    recipe = Recipe(data, method, start, steps, worlds, poses, truth, lever_arm, settings)
+    with interruption() as interrupted, bars("preparing", "training") as (preparing, training):
+        tell = partial(print, flush=True)
+        if not job.train(out, recipe, resume, tell, preparing, training, interrupted):
+            raise Exit(130)

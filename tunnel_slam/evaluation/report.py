@@ -1,15 +1,11 @@
-"""The report: one HTML page that needs no network."""
+"""The report of a run."""
 
-import json
 from dataclasses import dataclass
-from html import escape
-from importlib.resources import files
-from string import Template
 from typing import Any
 
 import numpy as np
-from plotly.offline import get_plotlyjs
 
+from tunnel_slam.evaluation.page import Plot, plot_of, render_page, trace_of
 from tunnel_slam.evaluation.score import Score, describe
 from tunnel_slam.geometry import Array
 from tunnel_slam.pointops import evenly, voxel_means
@@ -23,8 +19,6 @@ COLOURS = {
     "camera": "#009e73",
     "nothing": "#d55e00",
 }
-MOST_POINTS = 15_000
-Plot = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -44,24 +38,6 @@ class Run:
         }
 
 
-def _trace(name: str, x: Array, y: Array, colour: str, mode: str = "lines", **more: Any) -> Plot:
-    x, y = (np.round(evenly(values, MOST_POINTS).astype(float), 4).tolist() for values in (x, y))
-    style = {"line": {"color": colour, "width": 2}, "marker": {"color": colour, "size": 4}}
-    return {"name": name, "x": x, "y": y, "mode": mode} | style | more
-
-
-def _plot(title: str, traces: list[Plot], x: str, y: str, **y_axis: Any) -> Plot:
-    layout = {
-        "xaxis": {"title": {"text": x}, "zeroline": False},
-        "yaxis": {"title": {"text": y}, **y_axis},
-        "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
-        "showlegend": True,
-        "modebar": {"orientation": "v"},
-        "margin": {"l": 60, "r": 32, "t": 30, "b": 45},
-    }
-    return {"title": title, "data": traces, "layout": layout}
-
-
 def _walls(run: Run) -> Array:
     """The map's slice a little above the track, within sight of it."""
     x, y, z = (run.columns[name] for name in "xyz")
@@ -79,35 +55,37 @@ def _track_plot(run: Run | None, scored: Score | None) -> Plot:
         walls = _walls(run)
         dots = {"color": "#c4c4c4", "size": 2}
         traces.append(
-            _trace("map", walls[:, 0], walls[:, 1], "", "markers", marker=dots, hoverinfo="skip")
+            trace_of("map", walls[:, 0], walls[:, 1], "", "markers", marker=dots, hoverinfo="skip")
         )
     if scored:
         rings = {"color": COLOURS["truth"], "size": 7, "symbol": "circle-open"}
         traces.append(
-            _trace(
+            trace_of(
                 "total station", scored.truth[:, 0], scored.truth[:, 1], "", "markers", marker=rings
             )
         )
         traces.append(
-            _trace(
+            trace_of(
                 "estimated prism", scored.estimate[:, 0], scored.estimate[:, 1], COLOURS["estimate"]
             )
         )
     elif run:
-        traces.append(_trace("estimate", run.columns["x"], run.columns["y"], COLOURS["estimate"]))
-    return _plot("The track from above", traces, "x (m)", "y (m)", scaleanchor="x", zeroline=False)
+        traces.append(trace_of("estimate", run.columns["x"], run.columns["y"], COLOURS["estimate"]))
+    return plot_of(
+        "The track from above", traces, "x (m)", "y (m)", scaleanchor="x", zeroline=False
+    )
 
 
 def _error_plot(scored: Score) -> Plot:
     traces = [
-        _trace(
+        trace_of(
             "along the axis", scored.chainage, 1000 * scored.along, COLOURS["estimate"], "markers"
         ),
-        _trace(
+        trace_of(
             "across the axis", scored.chainage, 1000 * scored.across, COLOURS["truth"], "markers"
         ),
     ]
-    return _plot("Error against the total station", traces, "chainage (m)", "error (mm)")
+    return plot_of("Error against the total station", traces, "chainage (m)", "error (mm)")
 
 
 def _cue_plot(columns: dict[str, Array]) -> Plot:
@@ -119,7 +97,7 @@ def _cue_plot(columns: dict[str, Array]) -> Plot:
     total = np.maximum(np.bincount(stretch, sum(shares.values())), 1e-9)
     bars: Plot = {"type": "bar", "width": width}
     traces = [
-        _trace(
+        trace_of(
             cue,
             (places + 0.5) * width,
             100 * np.bincount(stretch, share) / total,
@@ -131,9 +109,11 @@ def _cue_plot(columns: dict[str, Array]) -> Plot:
     linked = route[columns["registrar"] > 0]
     marker = {"color": "#222222", "size": 7, "symbol": "triangle-down"}
     traces.append(
-        _trace("registrar factor", linked, np.full(len(linked), 106), "", "markers", marker=marker)
+        trace_of(
+            "registrar factor", linked, np.full(len(linked), 106), "", "markers", marker=marker
+        )
     )
-    plot = _plot(
+    plot = plot_of(
         "What held the axis", traces, "chainage (m)", "share of information (%)", range=[0, 112]
     )
     plot["layout"]["barmode"] = "stack"
@@ -141,11 +121,11 @@ def _cue_plot(columns: dict[str, Array]) -> Plot:
 
 
 def _sigma_plot(columns: dict[str, Array]) -> Plot:
-    trace = _trace(
+    trace = trace_of(
         "one sigma", columns["chainage"], 1000 * columns["sigma_along"], COLOURS["estimate"]
     )
     title = "Uncertainty along the axis, since the start"
-    return _plot(title, [trace], "chainage (m)", "sigma (mm)", rangemode="tozero")
+    return plot_of(title, [trace], "chainage (m)", "sigma (mm)", rangemode="tozero")
 
 
 def render_report(run: Run | None, scored: Score | None, title: str = "tunnel_slam report") -> str:
@@ -154,16 +134,4 @@ def render_report(run: Run | None, scored: Score | None, title: str = "tunnel_sl
     plots += [_cue_plot(run.columns), _sigma_plot(run.columns)] if run else []
     facts = (describe(scored.figures) if scored else {}) | (run.facts() if run else {})
     warnings = run.summary["warnings"] if run else []
-    page = files("tunnel_slam.evaluation").joinpath("report.html").read_text(encoding="utf-8")
-    return Template(page).substitute(
-        title=escape(title),
-        facts="".join(
-            f"<div><dt>{name}</dt><dd>{escape(text)}</dd></div>" for name, text in facts.items()
-        ),
-        warnings="".join(f"<li>{escape(warning)}</li>" for warning in warnings),
-        sections="".join(
-            f'<section><h2>{plot["title"]}</h2><div class="plot"></div></section>' for plot in plots
-        ),
-        plots=json.dumps(plots),
-        plotly=get_plotlyjs(),
-    )
+    return render_page(title, facts, warnings, plots)

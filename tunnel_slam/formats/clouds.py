@@ -11,7 +11,7 @@ from natsort import natsorted, ns
 
 from tunnel_slam.errors import InputError
 from tunnel_slam.formats.atomic import atomic
-from tunnel_slam.formats.text import read_table
+from tunnel_slam.formats.text import Table, read_columns
 from tunnel_slam.geometry import Array
 
 SHADE_NAMES = ("reflectivity", "intensity", "scalar_intensity")
@@ -37,14 +37,15 @@ def _read_with_open3d(path: Path) -> Array:
     return np.column_stack([fields["positions"], *shade])
 
 
-def _read_xyz(path: Path) -> Array:
-    table = read_table(path)
-    width = len(table.rows[0])
-    columns = list(range(3 if width == 6 else min(width, 4)))  # six end in a colour or a normal
-    if len(table.header) == width and {"x", "y", "z"} <= set(table.header):
+def _xyz_columns(table: Table) -> list[int]:
+    if len(table.header) == table.width and {"x", "y", "z"} <= set(table.header):
         names = ["x", "y", "z", *[name for name in SHADE_NAMES if name in table.header][:1]]
-        columns = [table.header.index(name) for name in names]
-    return np.array(table.numbers(columns), float)
+        return [table.header.index(name) for name in names]
+    return list(range(3 if table.width == 6 else min(table.width, 4)))  # six: a colour or a normal
+
+
+def _read_xyz(path: Path) -> Array:
+    return read_columns(path, _xyz_columns)
 
 
 READERS: dict[str, Callable[[Path], Array]] = {

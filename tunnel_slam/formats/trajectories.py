@@ -9,7 +9,7 @@ import numpy as np
 from tunnel_slam.errors import InputError
 from tunnel_slam.formats.atomic import write_text
 from tunnel_slam.formats.text import Table, read_table
-from tunnel_slam.geometry import Array, from_quaternion, rigid, to_quaternion
+from tunnel_slam.geometry import Array, from_quaternion, orthonormal, rigid, to_quaternion
 from tunnel_slam.sensors import SECOND_NS, Trajectory
 
 COLUMNS = (
@@ -40,7 +40,7 @@ def write_trajectory(path: Path, trajectory: Trajectory) -> None:
 
 def _columns(path: Path, table: Table) -> list[int]:
     """By name where the header names them all; otherwise in TUM order."""
-    width = len(table.rows[0])
+    width = table.width
     names = [re.sub(r"\s*[(\[].*|[ _](m|s)$", "", name) for name in table.header]
     found = [[i for i, name in enumerate(names) if re.fullmatch(form, name)] for form in COLUMNS]
     for count in (8, 4):
@@ -80,3 +80,22 @@ def read_trajectory(path: Path, positions_only: bool = False) -> Trajectory:
             )
         poses.append(rigid(from_quaternion(quaternion), values[row, 1:4]))
     return Trajectory(stamps, np.array(poses))
+
+
+def read_poses(path: Path) -> Array:
+    """N x 4 x 4, from KITTI rows (a 3 x 4 or 4 x 4 matrix each) or from a TUM trajectory."""
+    table = read_table(path)
+    width = table.width
+    if width == len(COLUMNS):
+        return read_trajectory(path).poses
+    if width not in (12, 16):
+        raise InputError(f"{path} has {width} columns; expected 12 (KITTI) or 8 (TUM)")
+    poses = []
+    for line, cells in zip(table.lines, table.numbers(range(12)), strict=True):
+        matrix = np.array(cells, float).reshape(3, 4)
+        rotation = matrix[:, :3]
+        rotates = np.allclose(rotation @ rotation.T, np.eye(3), atol=0.02)
+        if not (np.isfinite(matrix).all() and rotates and np.linalg.det(rotation) > 0):
+            raise InputError(f"{path}, line {line}: not a rotation and a translation")
+        poses.append(orthonormal(matrix))
+    return np.array(poses)

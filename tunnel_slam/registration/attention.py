@@ -1,7 +1,6 @@
 """Geometric self-attention and cross-attention between superpoints (Qin et al., 2022)."""
 
 import math
-from functools import reduce
 
 import torch
 from torch import Tensor, nn
@@ -10,20 +9,20 @@ from torch.nn import functional
 HEADS = 4
 ANGLE_UNIT = math.radians(15)
 ANGLE_NEIGHBOURS = 3
-TABLE_STEPS = 32  # a unit of the sinusoid's argument
 
 
 class ScalarEmbedding(nn.Module):
     """A linear layer on a sinusoidal code. It depends on one scalar, so it is tabulated."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, table_steps: int) -> None:
         super().__init__()
+        self.table_steps = table_steps  # a unit of the sinusoid's argument
         self.project = nn.Linear(width, width)
 
     def forward(self, values: Tensor) -> Tensor:
         width, device = self.project.in_features, values.device
-        cells = (values * TABLE_STEPS).round().long()
-        grid = torch.arange(int(cells.max()) + 1, device=device) / TABLE_STEPS
+        cells = (values * self.table_steps).round().long()
+        grid = torch.arange(int(cells.max()) + 1, device=device) / self.table_steps
         phases = grid[:, None] * 10000 ** (-torch.arange(0, width, 2, device=device) / width)
         table = self.project(torch.stack([phases.sin(), phases.cos()], -1).flatten(1))
         return table.index_select(0, cells.flatten()).view(*values.shape, width)
@@ -32,11 +31,11 @@ class ScalarEmbedding(nn.Module):
 class StructureEmbedding(nn.Module):
     """n x n x width: the distance of each pair of nodes and its angles with the nearest nodes."""
 
-    def __init__(self, width: int, distance_unit: float) -> None:
+    def __init__(self, width: int, distance_unit: float, table_steps: int) -> None:
         super().__init__()
         self.distance_unit = distance_unit
-        self.distance = ScalarEmbedding(width)
-        self.angle = ScalarEmbedding(width)
+        self.distance = ScalarEmbedding(width, table_steps)
+        self.angle = ScalarEmbedding(width, table_steps)
 
     def forward(self, nodes: Tensor) -> Tensor:
         offsets = nodes[None] - nodes[:, None]
@@ -45,10 +44,8 @@ class StructureEmbedding(nn.Module):
         nearest = distances.topk(count, largest=False).indices[:, min(1, count - 1) :]
         anchors = (nodes[nearest] - nodes[:, None]).transpose(0, 1)[:, :, None]
         sines = torch.linalg.cross(anchors, offsets[None]).norm(dim=-1)
-        angles = torch.atan2(
-            sines, (anchors * offsets).sum(-1) + 0.0
-        )  # + 0.0 clears a negative zero
-        by_angle = reduce(torch.maximum, self.angle(angles / ANGLE_UNIT))
+        cosines = (anchors * offsets).sum(-1) + 0.0  # + 0.0 clears a negative zero
+        by_angle = self.angle(torch.atan2(sines, cosines) / ANGLE_UNIT).amax(0)
         return self.distance(distances / self.distance_unit) + by_angle
 
 

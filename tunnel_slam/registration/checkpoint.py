@@ -3,33 +3,64 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from tunnel_slam.errors import InputError
 from tunnel_slam.formats.atomic import atomic
-from tunnel_slam.registration.geotransformer import GeoTransformer, ModelConfig
+from tunnel_slam.registration.authors import AUTHORS_SUFFIXES, import_checkpoint
+from tunnel_slam.registration.cofinet import CoFiNet
+from tunnel_slam.registration.geotransformer import GeoTransformer
+from tunnel_slam.registration.matcher import Matcher
+from tunnel_slam.registration.model_config import ModelConfig
 
-FORMAT_VERSION = 1
-SHIPPED = Path(__file__).parent / "weights" / "geotransformer_tunnel.safetensors"
+FORMAT_VERSION = 2
+MODELS: dict[str, type[Matcher]] = {"geotransformer": GeoTransformer, "cofinet": CoFiNet}
 
 
-def save_model(model: GeoTransformer, path: Path) -> None:
+def shipped(method: str) -> Path:
+    return Path(__file__).parent / "weights" / f"{method}_tunnel.safetensors"
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def new_model(config: ModelConfig) -> Matcher:
+    return MODELS[config.method](config)
+
+
+def save_model(model: Matcher, path: Path) -> None:
     tensors = {name: tensor.detach().half().cpu() for name, tensor in model.state_dict().items()}
-    header = {"version": FORMAT_VERSION, "method": "geotransformer", "config": asdict(model.config)}
+    header = {"version": FORMAT_VERSION, "config": asdict(model.config)}
     with atomic(path) as scratch:
         scratch.write_bytes(save(tensors, {"tunnel_slam": json.dumps(header)}))
 
 
-def load_model(path: Path) -> GeoTransformer:
+def _config(header: dict[str, Any]) -> ModelConfig:
+    fields = dict(header["config"])
+    if header["version"] == 1:
+        fields["neighbour_limits"] = [fields.pop("neighbour_limit")] * len(fields["widths"])
+    for name in ("widths", "neighbour_limits"):
+        fields[name] = tuple(fields[name])
+    return ModelConfig(**fields)
+
+
+def load_model(path: Path) -> Matcher:
+    """One of our files, or a checkpoint of GeoTransformer's authors."""
+    if not path.is_file():
+        raise InputError(f"the weights file {path} does not exist")
+    if path.suffix.lower() in AUTHORS_SUFFIXES:
+        return import_checkpoint(path).eval()
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})["tunnel_slam"])
             if header["version"] > FORMAT_VERSION:
                 raise InputError(f"{path} was written by a newer tunnel_slam; upgrade to load it")
-            config = header["config"] | {"widths": tuple(header["config"]["widths"])}
-            model = GeoTransformer(ModelConfig(**config))
+            model = new_model(_config(header))
             model.load_state_dict({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
     except (OSError, SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{path} is not a readable tunnel_slam weights file") from error

@@ -35,6 +35,7 @@ class Matches:
     source: Array
     target: Array
     weights: Array
+    patches: Array | None = None  # the node match that gave each, in ascending order
 
     def inliers(self, transforms: Array, radius: float) -> Array:
         """Which matches each target_from_source explains."""
@@ -82,9 +83,10 @@ def _refit(matches: Matches, transform: Array, radius: float, rounds: int = REFI
     return Hypothesis(transform, float(matches.weights @ matches.inliers(transform, radius)))
 
 
-def local_to_global(matches: Matches, patches: Array, radius: float) -> Hypothesis | None:
-    """Fit each patch pair's matches (`patches` is sorted), keep the best pose and refit it."""
-    if len(patches) < 3:
+def local_to_global(matches: Matches, radius: float) -> Hypothesis | None:
+    """Fit each patch pair's matches, keep the best pose and refit it."""
+    patches = matches.patches
+    if patches is None or len(patches) < 3:
         return None
     _, starts, counts = np.unique(patches, return_index=True, return_counts=True)
     starts, counts = starts[counts >= 3], counts[counts >= 3]
@@ -117,7 +119,7 @@ def slide_to_confident(matches: Matches, transform: Array, radius: float) -> Hyp
     return Hypothesis(refitted, float(sharpened.weights @ matches.inliers(refitted, radius)))
 
 
-def ransac(matches: Matches, radius: float, keep: int, trials: int = 100_000) -> list[Hypothesis]:
+def ransac(matches: Matches, radius: float, keep: int, trials: int) -> list[Hypothesis]:
     """Up to `keep` poses that explain different matches, the best first."""
     if len(matches.source) < 3:
         return []

@@ -10,6 +10,7 @@ from tunnel_slam.registration.estimators import Matches, ransac
 MOST_POINTS = 5000
 FEWEST_POINTS = 20
 HYPOTHESES = 4
+TRIALS = 100_000
 VOXELS_PER_RANGE = 16
 
 
@@ -37,4 +38,4 @@ def fpfh_guesses(source: Array, target: Array, typical_range: float) -> list[Arr
     nearest = distances.argmin(1)
     mutual = np.flatnonzero(distances.argmin(0)[nearest] == np.arange(len(first)))
     matches = Matches(clouds[0][mutual], clouds[1][nearest[mutual]], np.ones(len(mutual)))
-    return [guess.transform for guess in ransac(matches, 1.5 * voxel, HYPOTHESES)]
+    return [guess.transform for guess in ransac(matches, 1.5 * voxel, HYPOTHESES, TRIALS)]

@@ -2,22 +2,22 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 from tunnel_slam.geometry import Array, invert, separation
 from tunnel_slam.graph.smoother import Edge
-from tunnel_slam.registration.worker import Named, WorkerError, shared_worker
+from tunnel_slam.registration.worker import WorkerError, shared_worker
+from tunnel_slam.settings import Registrar
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
 from tunnel_slam.tracking.solver import align
 
 SPAN = (1.0, 4.0)  # metres between linked keyframes
 BEST_SPAN = 2.2
-# The clouds' columns, and the superpoint matches (None: the model's own number), cheapest first.
-# Without stains, reflectivity shows only the lighting, which moves with the sensor.
-RECIPES = ((4, 96), (4, None), (3, None))
+NODE_MATCHES = (96, None)  # few at first, for speed; then the model's own number
 KEPT_KEYFRAMES = 8
 MOST_PENDING = 12
 LEAST_SUPPORT = 0.4
@@ -37,22 +37,24 @@ class KeyframeLinks:
     it joins when it is ready, and keyframes are passed over while the thread is behind.
     """
 
-    def __init__(self, weights: Path | None, live: bool, warn: Callable[[str], None]) -> None:
+    def __init__(self, settings: Registrar, live: bool, warn: Callable[[str], None]) -> None:
         self.attempts = 0
-        self._weights, self._live, self._warn = weights, live, warn
+        weights = Path(settings.weights).expanduser() if settings.weights else None
+        self._learned, self._live, self._warn = settings.method != "fpfh", live, warn
+        self._worker = partial(shared_worker, settings.method, weights)
         self._thread = ThreadPoolExecutor(1, "registrar")
         self._kept: deque[tuple[Keyframe, int]] = deque(maxlen=KEPT_KEYFRAMES)
         self._pending: deque[Future[Edge | None]] = deque()
-        self._recipes = list(RECIPES)
         self._misses = self._crashes = 0
-        if weights or live:  # fail, or be slow, before the first scan
-            shared_worker(weights).wait_until_ready()
+        if self._learned and (weights or live):  # fail, or be slow, before the first scan
+            self._worker().wait_until_ready()
 
     def begin(self, keyframe: Keyframe) -> None:
         """The first time that this is called, keep the keyframe and start to load the model."""
         if not self._kept:
             self._kept.append((keyframe, next(_NAMES)))
-            shared_worker(self._weights)
+            if self._learned:
+                self._worker()
 
     def add(self, keyframe: Keyframe) -> None:
         """Link a keyframe to an earlier one, but not to its neighbour, which tracking has done."""
@@ -64,18 +66,23 @@ class KeyframeLinks:
             self._pending.append(self._thread.submit(self._link, *self._kept[-1], *earlier))
 
     def _guesses(
-        self, source: Named, target: Named, node_matches: int | None = None
-    ) -> Iterator[Array]:
-        """For each heading in turn. The run goes on without them if the process keeps dying."""
-        try:
-            for way in (0, 1) if self._crashes < MOST_CRASHES else ():
-                if (
-                    found := shared_worker(self._weights).guess(source, target, way, node_matches)
-                ) is not None:
-                    yield found
-        except WorkerError as error:
-            self._crashes += 1
-            self._warn(str(error))
+        self,
+        source: tuple[int, Sweep],
+        target: tuple[int, Sweep],
+        node_matches: int | None = None,
+        facing: Array | None = None,
+    ) -> list[Array]:
+        """For named sweeps in a tunnel. The run goes on without if the process keeps dying."""
+        if not self._learned:
+            return self.propose(source[1], target[1])
+        if self._crashes < MOST_CRASHES:
+            first, second = ((name, sweep.cloud[::2]) for name, sweep in (source, target))
+            try:
+                return self._worker().guesses(first, second, node_matches, facing)
+            except WorkerError as error:
+                self._crashes += 1
+                self._warn(str(error))
+        return []
 
     def _link(
         self, later: Keyframe, later_name: int, earlier: Keyframe, earlier_name: int
@@ -85,13 +92,11 @@ class KeyframeLinks:
             return None
         self.attempts += 1
         tracked = invert(earlier.pose) @ later.pose
-        for columns, node_matches in list(self._recipes):
-            source = (later_name, columns), later.sweep.cloud[::2, :columns]
-            target = (earlier_name, columns), earlier.sweep.cloud[::2, :columns]
-            guesses = self._guesses(source, target, node_matches)
+        source, target = (later_name, later.sweep), (earlier_name, earlier.sweep)
+        for node_matches in NODE_MATCHES if self._learned else [None]:
+            guesses = self._guesses(source, target, node_matches, tracked)
             proposed = next((g for g in guesses if separation(g, tracked)[1] < math.pi / 2), None)
             if proposed is not None and (edge := _verified(later, earlier, proposed, tracked)):
-                self._recipes.sort(key=lambda recipe: recipe[0] != columns)
                 self._misses = 0
                 return edge
         return None
@@ -105,16 +110,21 @@ class KeyframeLinks:
             due.append(self._pending.popleft().result())
         return [edge for edge in due if edge]
 
-    def propose(self, source: Sweep, target: Sweep, in_tunnel: bool) -> Iterator[Array]:
-        """Guesses at target_from_source for a tracker that is lost."""
-        if in_tunnel:
-            for columns in (4, 3):
-                named = [(next(_NAMES), sweep.cloud[:, :columns]) for sweep in (source, target)]
-                yield from self._guesses(named[0], named[1])
-        else:
-            from tunnel_slam.registration.fpfh import fpfh_guesses
+    def propose(self, source: Sweep, target: Sweep) -> list[Array]:
+        """Guesses at target_from_source, in a scene of any kind."""
+        from tunnel_slam.registration.fpfh import fpfh_guesses
 
-            yield from fpfh_guesses(source.cloud, target.cloud, source.frame.typical_range)
+        return fpfh_guesses(source.cloud, target.cloud, source.frame.typical_range)
+
+    def locate(
+        self, source: Sweep, target: Sweep, predicted: Array, expected: Callable[[Array], bool]
+    ) -> Array | None:
+        """target_from_source in a tunnel, if the verifier accepts one."""
+        from tunnel_slam.registration.verifier import verify
+
+        guesses = self._guesses((next(_NAMES), source), (next(_NAMES), target))
+        verdict = verify(source, target, [*guesses, predicted], expected)
+        return None if verdict.reason else verdict.transform
 
 
 def _verified(later: Keyframe, earlier: Keyframe, proposed: Array, tracked: Array) -> Edge | None:

@@ -1,7 +1,8 @@
 """`register`: two clouds in, a verified transform out."""
 
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,19 +10,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tunnel_slam.errors import InputError
-from tunnel_slam.geometry import Array, invert, rigid
+from tunnel_slam.geometry import Array, adjoint, invert, rigid, to_vector
 from tunnel_slam.pointops import evenly
-from tunnel_slam.registration.verifier import Verdict, verify
-from tunnel_slam.tracking.solver import Directions
-from tunnel_slam.tracking.surfels import Frame
-from tunnel_slam.tracking.unorganised import unorganised_frame
+from tunnel_slam.registration.verifier import Verdict, same_pose, tubes_of, verify
+from tunnel_slam.tracking.surfels import Frame, Surface
+from tunnel_slam.tracking.unorganised import NearestSurface, unorganised_frame
 
 if TYPE_CHECKING:
-    from tunnel_slam.registration.learned import TunnelRegistrar
+    from tunnel_slam.registration.learned import LearnedRegistrar
 
-METHODS = ("auto", "geotransformer", "fpfh")
+METHODS = ("auto", "geotransformer", "cofinet", "fpfh")
+ESTIMATORS = ("lgr", "ransac")
 FEWEST_POINTS = 100
 MOST_POINTS = 1_000_000  # more are thinned
+UNREFINED_ERROR = 0.2  # metres
 
 
 @dataclass(frozen=True)
@@ -30,15 +32,16 @@ class Registration:
     accepted: bool
     reason: str  # why not; empty if accepted
     method: str
-    overlap: float = 0.0  # share of the source that fits, in the direction where that is least
+    overlap: float  # share of the source that fits, in the direction where that is least
+    covariance: Array  # of (rotation, translation) applied in the source's frame
 
 
 @dataclass(frozen=True)
 class _Cloud:
     """Points about a viewpoint: a scan's own origin or, for any other cloud, its middle."""
 
-    points: Array
-    cloud_from_local: Array
+    cloud: Array
+    given_from_local: Array
 
     @classmethod
     def of(cls, values: ArrayLike, name: str) -> "_Cloud":
@@ -48,36 +51,54 @@ class _Cloud:
                 f"the {name} must be N x 3 or N x 4 numbers, not {cloud.shape} {cloud.dtype}"
             )
         cloud = evenly(cloud, MOST_POINTS).astype(float)
-        cloud = np.nan_to_num(cloud[(np.abs(cloud[:, :3]) < 1e9).all(1) & cloud[:, :3].any(1)])
+        size = np.abs(cloud[:, :3]) @ np.ones(3)
+        cloud = cloud.compress((size > 0) & (size < 1e9), axis=0)
+        cloud[:, 3:] = np.nan_to_num(cloud[:, 3:], posinf=0.0, neginf=0.0)
         viewpoint = np.zeros(3)
         if len(cloud):
-            low, middle, high = np.quantile(evenly(cloud[:, :3], 2003), [0.01, 0.5, 0.99], axis=0)
+            low, middle, high = np.quantile(evenly(cloud, 2003)[:, :3], [0.01, 0.5, 0.99], axis=0)
             if np.linalg.norm(middle) > 0.5 * np.linalg.norm(high - low):
                 viewpoint = middle
         cloud[:, :3] -= viewpoint
         return cls(cloud.astype(np.float32), rigid(None, viewpoint))
 
+    @cached_property
     def frame(self) -> Frame:
-        return unorganised_frame(
-            self.points[:, :3], self.points[:, 3] if self.points.shape[1] > 3 else None
-        )
+        return unorganised_frame(self.cloud[:, :3], None)
+
+    @cached_property
+    def surface(self) -> Surface:
+        return NearestSurface(self.frame.surfels)
 
 
-@cache
-def _registrar(weights: Path | None) -> "TunnelRegistrar":
-    from tunnel_slam.registration.learned import TunnelRegistrar
+@lru_cache(maxsize=4)
+def _loaded(method: str, weights: Path | None, written_ns: int) -> "LearnedRegistrar":
+    from tunnel_slam.registration.learned import LearnedRegistrar
 
-    return TunnelRegistrar(weights)
+    return LearnedRegistrar.load(method, weights)
 
 
-def _guesses(
-    method: str, source: Array, target: Array, size: float, weights: Path | None
-) -> list[Array]:
-    if method == "fpfh":
-        from tunnel_slam.registration.fpfh import fpfh_guesses
+def _registrar(method: str, weights: Path | None) -> "LearnedRegistrar":
+    return _loaded(
+        method, weights, weights.stat().st_mtime_ns if weights and weights.exists() else 0
+    )
 
-        return fpfh_guesses(source, target, size)
-    return _registrar(weights).guesses(source, target)
+
+def _check(method: str, weights: Path | None, estimator: str | None) -> None:
+    if method not in METHODS:
+        raise InputError(f"unknown method '{method}'; choose from {', '.join(METHODS)}")
+    if estimator not in (None, *ESTIMATORS):
+        raise InputError(f"unknown estimator '{estimator}'; choose {' or '.join(ESTIMATORS)}")
+    if method == "fpfh" and (weights or estimator == "lgr"):
+        raise InputError("fpfh takes no weights, and no estimator but ransac")
+
+
+def _unrefined(guess: Array, verdict: Verdict, frame: Frame) -> Verdict:
+    miss = to_vector(invert(verdict.transform) @ guess)
+    near = same_pose(guess, verdict.transform, frame) and np.linalg.norm(miss[3:]) < UNREFINED_ERROR
+    reason = verdict.reason or ("" if near else "refinement moves the method's answer elsewhere")
+    covariance = verdict.covariance + np.outer(miss, miss)
+    return replace(verdict, transform=guess, reason=reason, covariance=covariance)
 
 
 def register(
@@ -85,27 +106,41 @@ def register(
     target: ArrayLike,
     method: str = "auto",
     refine: bool = True,
-    weights: Path | None = None,
+    weights: str | PathLike[str] | None = None,
+    estimator: str | None = None,
 ) -> Registration:
     """Register N x 3 or N x 4 (with reflectivity) clouds with no initial guess.
 
     With `refine=False` the transform is the method's own; `accepted` then says that verification
-    singled out a pose next to it.
+    singled out a pose next to it. `estimator`, "lgr" or "ransac", overrides a model's own.
     """
-    if method not in METHODS:
-        raise InputError(f"unknown method '{method}'; choose from {', '.join(METHODS)}")
+    path = Path(weights).expanduser() if weights else None
+    _check(method, path, estimator)
     moving, fixed = _Cloud.of(source, "source"), _Cloud.of(target, "target")
-    if min(len(moving.points), len(fixed.points)) < FEWEST_POINTS:
-        return Registration(
-            np.eye(4), False, f"a cloud has under {FEWEST_POINTS} usable points", method
-        )
-    frames = moving.frame(), fixed.frame()
-    if method == "auto":
-        in_tunnel = all(Directions(frame).slides.sum() == 1 for frame in frames)
-        method = "geotransformer" if in_tunnel else "fpfh"
-    guesses = _guesses(method, moving.points, fixed.points, frames[0].typical_range, weights)
-    verdict = (
-        verify(*frames, guesses, refine) if guesses else Verdict(np.eye(4), "no matches were found")
+    guesses: list[Array] = []
+    if min(len(moving.cloud), len(fixed.cloud)) < FEWEST_POINTS:
+        verdict = Verdict(np.eye(4), f"a cloud has under {FEWEST_POINTS} usable points")
+    else:
+        if method == "fpfh" or (method == "auto" and not path and not tubes_of(moving, fixed)):
+            from tunnel_slam.registration.fpfh import fpfh_guesses
+
+            method = "fpfh"
+            guesses = fpfh_guesses(moving.cloud, fixed.cloud, moving.frame.typical_range)
+        else:
+            model = _registrar(method, path)
+            method = model.model.config.method
+            guesses = model.guesses(
+                model.describe(moving.cloud), model.describe(fixed.cloud), estimator
+            )
+        verdict = verify(moving, fixed, guesses)
+    if guesses and not refine:
+        verdict = _unrefined(guesses[0], verdict, moving.frame)
+    carry = adjoint(moving.given_from_local)
+    return Registration(
+        fixed.given_from_local @ verdict.transform @ invert(moving.given_from_local),
+        not verdict.reason,
+        verdict.reason,
+        method,
+        verdict.overlap,
+        carry @ verdict.covariance @ carry.T,
     )
-    transform = fixed.cloud_from_local @ verdict.transform @ invert(moving.cloud_from_local)
-    return Registration(transform, not verdict.reason, verdict.reason, method, verdict.overlap)

@@ -1,13 +1,19 @@
 """The voxel pyramid, its neighbour lists and the patches around its coarsest points."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from tunnel_slam.geometry import Array
-from tunnel_slam.pointops import Neighbours, voxel_means
+from tunnel_slam.pointops import Neighbours, evenly, voxel_means
+from tunnel_slam.registration.model_config import ModelConfig
+
+MOST_NEIGHBOURS = 128
+CALIBRATED_SHARE = 0.8  # of the points keep all their neighbours
 
 
 @dataclass(frozen=True)
@@ -19,7 +25,38 @@ class Pyramid:
     pools: list[Tensor]  # of stage s + 1 among stage s
     parents: list[Tensor]  # the nearest point of stage s + 1 to each of stage s
     nodes: Tensor  # the coarsest points that own a patch, as indices
-    patches: Tensor  # nodes x patch size, indices into the finest stage
+    fine: Tensor  # the points that are matched
+    patches: Tensor  # nodes x patch size, indices into `fine`
+
+    @cached_property
+    def patch_points(self) -> Tensor:
+        return gather(self.fine, self.patches)
+
+    @cached_property
+    def patch_mask(self) -> Tensor:
+        return self.patches < len(self.fine)
+
+    def stacked(self, other: "Pyramid") -> "Pyramid":
+        """The stages of both clouds as one, for layers whose statistics span the pair."""
+
+        def joined(ours: list[Tensor], theirs: list[Tensor], first_stage: int) -> list[Tensor]:
+            result = []
+            for stage, (first, second) in enumerate(zip(ours, theirs, strict=True), first_stage):
+                count = len(self.points[stage])
+                padding = count + len(other.points[stage])
+                parts = [first.masked_fill(first == count, padding), second + count]
+                width = max(part.shape[1] for part in parts)
+                padded = [functional.pad(p, (0, width - p.shape[1]), value=padding) for p in parts]
+                result.append(torch.cat(padded))
+            return result
+
+        return replace(
+            self,
+            points=[torch.cat(both) for both in zip(self.points, other.points, strict=True)],
+            neighbours=joined(self.neighbours, other.neighbours, 0),
+            pools=joined(self.pools, other.pools, 0),
+            parents=joined(self.parents, other.parents, 1),
+        )
 
 
 def _patches(fine: Array, nodes: Array, size: int) -> Array:
@@ -32,35 +69,35 @@ def _patches(fine: Array, nodes: Array, size: int) -> Array:
     return patches
 
 
-def build_pyramid(
-    points: Array,
-    stages: int,
-    voxel: float,
-    radius: float,
-    neighbour_limit: int,
-    patch_size: int,
-    device: torch.device,
-) -> Pyramid:
-    """`points` are already voxelised at `voxel`; the voxel and the radius double at each stage."""
-    levels = [points]
-    for stage in range(1, stages):
-        levels.append(voxel_means(levels[-1], voxel * 2**stage))
-    trees = [Neighbours(level) for level in levels]
+def _calibrated_limit(tree: Neighbours, points: Array, radius: float) -> int:
+    counts = (tree.query(evenly(points, 2000), MOST_NEIGHBOURS, radius) < tree.count).sum(1)
+    return int(np.quantile(counts, CALIBRATED_SHARE))
+
+
+def build_pyramid(points: Array, config: ModelConfig, device: torch.device) -> Pyramid:
+    """`points` are already voxelised; the voxel and the radius double at each stage."""
+    stages, levels = range(len(config.widths)), [points]
+    for stage in stages[1:]:
+        levels.append(voxel_means(levels[-1], config.voxel * 2**stage))
+    trees, radii = [Neighbours(level) for level in levels], [config.radius * 2**s for s in stages]
+    limits = config.neighbour_limits or tuple(map(_calibrated_limit, trees, levels, radii))
 
     def indices(found: Array) -> Tensor:
         return torch.as_tensor(found, dtype=torch.int64, device=device)
 
     def within_radius(stage: int, queries: Array) -> Tensor:
-        return indices(trees[stage].query(queries, neighbour_limit, radius * 2**stage))
+        return indices(trees[stage].query(queries, limits[stage], radii[stage]))
 
-    patches = _patches(points, levels[-1], patch_size)
-    nodes = np.flatnonzero(patches[:, 0] < len(points))
+    fine = levels[config.fine_stage]
+    patches = _patches(fine, levels[-1], config.patch_size)
+    nodes = np.flatnonzero(patches[:, 0] < len(fine))
     return Pyramid(
         points=[torch.as_tensor(level, device=device) for level in levels],
-        neighbours=[within_radius(s, levels[s]) for s in range(stages)],
-        pools=[within_radius(s, levels[s + 1]) for s in range(stages - 1)],
-        parents=[indices(trees[s + 1].query(levels[s])[:, 0]) for s in range(stages - 1)],
+        neighbours=[within_radius(s, levels[s]) for s in stages],
+        pools=[within_radius(s, levels[s + 1]) for s in stages[:-1]],
+        parents=[indices(trees[s + 1].query(levels[s])) for s in stages[:-1]],
         nodes=indices(nodes),
+        fine=torch.as_tensor(fine, device=device),
         patches=indices(patches[nodes]),
     )
 

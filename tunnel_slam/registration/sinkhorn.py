@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 
 def assignment(
@@ -23,3 +24,19 @@ def assignment(
         row_scale = row_mass / (column_scale @ transposed)
         column_scale = column_mass / (row_scale @ gibbs)
     return gibbs * (row_scale.transpose(1, 2) * column_scale)
+
+
+def slack_assignment(scores: Tensor, rows: Tensor, columns: Tensor, iterations: int) -> Tensor:
+    """The same, but the border scores 0 and takes any mass, which suits uneven densities."""
+    gibbs = scores.clamp(-30, 30).exp() * (rows[:, :, None] & columns[:, None])
+    transposed = gibbs.transpose(1, 2).contiguous()
+    column_scale = scores.new_ones(len(scores), 1, scores.shape[2])
+    for _ in range(iterations):
+        row_scale = 1 / (column_scale @ transposed + 1)
+        column_scale = 1 / (row_scale @ gibbs + 1)
+    row_scale, column_scale = (
+        functional.pad(s, (0, 1), value=1.0) for s in (row_scale, column_scale)
+    )
+    return functional.pad(gibbs, (0, 1, 0, 1), value=1.0) * (
+        row_scale.transpose(1, 2) * column_scale
+    )

@@ -1,66 +1,181 @@
 """Accepts a registration only if the evidence singles out one pose."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, separation
-from tunnel_slam.tracking.solver import Alignment, align
-from tunnel_slam.tracking.surfels import Frame
-from tunnel_slam.tracking.unorganised import NearestSurface
+from tunnel_slam.geometry import Array, invert, rigid, rotation_exp, separation
+from tunnel_slam.registration.axis_evidence import AxisEvidence, Place
+from tunnel_slam.registration.sweep_fit import fit_sweeps, wall_constraints
+from tunnel_slam.registration.tube import Tube
+from tunnel_slam.registration.wall_marks import WallMarks
+from tunnel_slam.tracking.solver import UNKNOWN_VARIANCE, Alignment, align
+from tunnel_slam.tracking.surfels import Frame, Surface
 
 LEAST_OVERLAP = 0.25
 RIVAL = 0.8  # a different pose with this share of the best one's overlap
 SAME_TURN = math.radians(3)
-MODEL_ERROR = 0.5  # metres along a tunnel
+MODEL_ERROR = 0.5  # metres along a direction that the surfaces leave free
+TRUST = np.array([2.0, 1.0, 1.0])  # in stains, relief and fixtures, which are few and alike
+LEAST_SIGMAS = np.repeat([0.0003, 0.002], 3)  # radians and metres; beam biases do not average out
+NO_PLACE = "ambiguous: nothing singles out one place along the tunnel"
+NO_OVERLAP = "the clouds overlap too little at any pose found"
+UNHELD = "ambiguous: nothing holds the clouds in one direction"
+RIVALLED = "ambiguous: another pose fits as well"
+
+
+class Scanned(Protocol):
+    """A cloud about its viewpoint, in the forms that alignment needs."""
+
+    @property
+    def cloud(self) -> Array: ...
+    @property
+    def frame(self) -> Frame: ...
+    @property
+    def surface(self) -> Surface: ...
 
 
 @dataclass(frozen=True)
 class Verdict:
-    transform: Array
-    reason: str = ""
+    transform: Array  # the best pose found
+    reason: str = ""  # why it is not accepted
     overlap: float = 0.0
+    covariance: Array = field(default_factory=lambda: UNKNOWN_VARIANCE * np.eye(6))
 
 
-def _same(first: Array, second: Array, frame: Frame) -> bool:
+def same_pose(first: Array, second: Array, frame: Frame) -> bool:
     distance, turn = separation(first, second)
     return distance < 0.07 * frame.typical_range and turn < SAME_TURN
 
 
-def _strength(found: Alignment) -> int:
-    """Stains never repeat. Fixtures do, and look the same from the other way."""
-    return 2 if found.unique else int(bool(found.held_by))
+def _fit(source: Scanned, target: Scanned, guess: Array, window: float = 0.0) -> Alignment | None:
+    frame = source.frame
+    return align(frame, target.surface, guess, 0.06 * frame.typical_range, window)
 
 
-def verify(source: Frame, target: Frame, guesses: list[Array], refine: bool) -> Verdict:
-    """Refine each guess at target_from_source, and judge the best. The method's own comes first."""
-    surface, slack = NearestSurface(target.surfels), 0.06 * source.typical_range
-    refined = [
-        found for guess in guesses if (found := align(source, surface, guess, slack, MODEL_ERROR))
-    ]
-    fitting = [found for found in refined if found.support >= LEAST_OVERLAP]
-    if not fitting:
-        overlap = max((found.support for found in refined), default=0.0)
-        return Verdict(
-            guesses[0], "the clouds overlap too little at any pose found", max(overlap, 0.0)
-        )
-    # The method's order decides in a tunnel, where the walls fit equally well everywhere.
-    best = max(
-        fitting, key=lambda found: (_strength(found), 0 if found.free_axis else found.support)
-    )
-    reason = ""
-    if not best.held_by or np.linalg.eigvalsh(best.covariance[:3, :3])[-1] > SAME_TURN**2:
-        reason = "ambiguous: nothing holds the clouds in one direction"
-    elif best.free_axis and not best.unique:
-        reason = "ambiguous: only shapes hold the axis, and they may repeat along it"
+def _half_turn(axis: Array, through: Array) -> Array:
+    return rigid(None, through) @ rigid(rotation_exp(np.pi * axis)) @ rigid(None, -through)
+
+
+def _no_overlap(guess: Array, fits: list[Alignment]) -> Verdict:
+    return Verdict(guess, NO_OVERLAP, max([0.0, *(fit.support for fit in fits)]))
+
+
+def _anywhere(source: Scanned, target: Scanned, guesses: list[Array]) -> Verdict:
+    """The guess that fits best. Its rivals are the others, and itself turned round."""
+
+    def fits(starts: list[Array]) -> list[Alignment]:
+        return [fit for start in starts if (fit := _fit(source, target, start, MODEL_ERROR))]
+
+    def merit(fit: Alignment) -> tuple[bool, float]:
+        return bool(fit.held_by), fit.support
+
+    tried = fits(guesses)
+    if not (fitting := [fit for fit in tried if fit.support >= LEAST_OVERLAP]):
+        return _no_overlap(guesses[0], tried)
+    points, leader = target.frame.samples[:, :3].astype(float), max(fitting, key=merit).transform
+    axes = np.linalg.eigh(np.cov(points.T))[1].T
+    middle = np.quantile(points @ axes.T, [0.02, 0.98], axis=0).mean(0) @ axes
+    fitting += fits([_half_turn(axis, middle) @ leader for axis in axes])
+    best, reason = max(fitting, key=merit), ""
+    loose_turn = np.linalg.eigvalsh(best.covariance[:3, :3])[-1] > SAME_TURN**2
+    if loose_turn or (best.free_axis and not best.unique):
+        reason = UNHELD
     elif any(
-        _strength(other) == _strength(best)
+        other.unique == best.unique
         and other.support > RIVAL * best.support
-        and not _same(other.transform, best.transform, source)
+        and not same_pose(other.transform, best.transform, source.frame)
         for other in fitting
     ):
-        reason = "ambiguous: another pose fits as well"
-    elif not refine and not _same(guesses[0], best.transform, source):
-        reason = "refinement moves the method's answer elsewhere"
-    return Verdict(best.transform if refine else guesses[0], reason, best.support)
+        reason = RIVALLED
+    return Verdict(best.transform, reason, best.support, best.covariance)
+
+
+def _headings(
+    source: Scanned, target: Scanned, guesses: list[Array], wall: WallMarks
+) -> list[Alignment]:
+    """A fit of the walls for each way that the source may face, the method's choice first."""
+    tube, found = wall.tube, list[Alignment]()
+    axis = tube.axis
+    up = np.cross(axis, np.cross([0.0, 0.0, 1.0] if abs(axis[2]) < 0.9 else [1.0, 0, 0], axis))
+
+    def add(start: Array) -> None:
+        if any(separation(start, fit.transform)[1] < math.pi / 4 for fit in found):
+            return
+        if (fit := _fit(source, target, start)) and fit.support >= LEAST_OVERLAP:
+            found.append(fit)
+
+    for guess in guesses:
+        add(guess)
+    if found:
+        centre = invert(tube.tube_from_cloud) @ [0, *wall.centre, 1]
+        add(_half_turn(up / np.linalg.norm(up), centre[:3]) @ found[0].transform)
+    return found
+
+
+def _likeliest(places: list[Place], guess: Array) -> Place | None:
+    """Among rivals, the method's own choice counts for something."""
+
+    def merit(place: Place) -> float:
+        distance, turn = separation(place.transform, guess)
+        chosen = distance < MODEL_ERROR and turn < math.pi / 4
+        return float(place.correlations.clip(0) @ TRUST) * (1.5 if chosen else 1.0)
+
+    best = max(places, key=merit, default=None)
+    return best if best and merit(best) > 0.2 else None
+
+
+def _in_tunnel(
+    source: Scanned,
+    target: Scanned,
+    guesses: list[Array],
+    tubes: list[Tube],
+    expected: Callable[[Array], bool] | None,
+) -> Verdict:
+    """The walls fit everywhere, so the marks on them decide, over all slides and headings."""
+    moving, fixed = (
+        WallMarks.of(scan.cloud, tube, scan.frame.samples)
+        for scan, tube in zip((source, target), tubes, strict=True)
+    )
+    if not (headings := _headings(source, target, guesses, fixed)):
+        return _no_overlap(guesses[0], [])
+    evidence = AxisEvidence(moving, fixed, [fit.transform for fit in headings])
+    proved = evidence.singled_out(lambda _: True) or (expected and evidence.singled_out(expected))
+    place = proved or _likeliest(evidence.places, guesses[0])
+    fit = _fit(source, target, place.transform) if place else headings[0]
+    if fit is None or fit.support < LEAST_OVERLAP:
+        return _no_overlap(guesses[0], [])
+    walls = wall_constraints(source.frame, target.surface, fit.transform, moving.tube.along)
+    marks = evidence.constraints(place, fit.transform) if place else []
+    transform, covariance = fit_sweeps(fit.transform, [walls, *marks])
+    covariance += np.diag(np.square(LEAST_SIGMAS))
+    if proved:
+        return Verdict(transform, "", fit.support, covariance)
+    covariance[3:, 3:] += UNKNOWN_VARIANCE * np.outer(moving.tube.axis, moving.tube.axis)
+    return Verdict(transform, NO_PLACE, fit.support, covariance)
+
+
+def tubes_of(source: Scanned, target: Scanned) -> list[Tube]:
+    """Empty unless both are tunnels."""
+    tubes = [tube for scan in (source, target) if (tube := Tube.of(scan.frame))]
+    return tubes if len(tubes) == 2 else []
+
+
+def verify(
+    source: Scanned,
+    target: Scanned,
+    guesses: list[Array],
+    expected: Callable[[Array], bool] | None = None,
+) -> Verdict:
+    """Refine and judge guesses at target_from_source; the method's own comes first.
+
+    Where a tunnel repeats itself, `expected` may rule some of the repeats out.
+    """
+    if not guesses:
+        return Verdict(np.eye(4), "no matches were found")
+    if tubes := tubes_of(source, target):
+        return _in_tunnel(source, target, guesses, tubes, expected)
+    return _anywhere(source, target, guesses)

@@ -25,10 +25,10 @@ class WorkerError(TunnelSlamError):
 class Worker:
     """It ends with this process, when its input closes. Calls from several threads take turns."""
 
-    def __init__(self, weights: Path | None) -> None:
+    def __init__(self, method: str, weights: Path | None) -> None:
         self._turn = Lock()
         self._process = subprocess.Popen(
-            [sys.executable, "-m", __name__, *([str(weights)] if weights else [])],
+            [sys.executable, "-m", __name__, method, *([str(weights)] if weights else [])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
@@ -53,49 +53,51 @@ class Worker:
     def wait_until_ready(self) -> None:
         self._ask(None)
 
-    def guess(
-        self, source: Named, target: Named, way: int, node_matches: int | None = None
-    ) -> Array | None:
-        """target_from_source, if the source faces this way (0 or 1) along the tunnel."""
-        return self._ask((source, target, way, node_matches))
+    def guesses(
+        self, source: Named, target: Named, node_matches: int | None, facing: Array | None
+    ) -> list[Array]:
+        """As `LearnedRegistrar.guesses`."""
+        return self._ask((source, target, node_matches, facing))
 
 
 @cache
-def shared_worker(weights: Path | None) -> Worker:
-    return Worker(weights)
+def shared_worker(method: str, weights: Path | None) -> Worker:
+    return Worker(method, weights)
 
 
-def _serve(weights: Path | None) -> None:
+def _serve(method: str, weights: Path | None) -> None:
     answers = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # whatever a library prints must not get among the answers
-    from tunnel_slam.registration.learned import Described, TunnelRegistrar
+    from tunnel_slam.registration.learned import Described, LearnedRegistrar
 
     try:
-        model = TunnelRegistrar(weights)
+        model = LearnedRegistrar.load(method, weights)
     except TunnelSlamError as error:
         pickle.load(sys.stdin.buffer)
         answers.write(pickle.dumps(error))
         return
-    kept: dict[Hashable, Described | None] = {}
+    kept: dict[Hashable, Described] = {}
 
-    def described(name: Hashable, cloud: Array) -> Described | None:
+    def described(name: Hashable, cloud: Array) -> Described:
         kept[name] = kept.pop(name) if name in kept else model.describe(cloud)
         if len(kept) > KEPT_CLOUDS:
             del kept[next(iter(kept))]
         return kept[name]
 
     while True:
-        request, found = pickle.load(sys.stdin.buffer), None
+        request, found = pickle.load(sys.stdin.buffer), []
         if request:
-            source, target, way, node_matches = request
-            found = model.hypothesis(described(*source), described(*target), way, node_matches)
-        answers.write(pickle.dumps(found and found.transform))
+            source, target, node_matches, facing = request
+            found = model.guesses(
+                described(*source), described(*target), None, node_matches, facing
+            )
+        answers.write(pickle.dumps(found))
 
 
 if __name__ == "__main__":
     tune_for_tracking()
     os.nice(5)
     try:
-        _serve(Path(sys.argv[1]) if sys.argv[1:] else None)
+        _serve(sys.argv[1], Path(sys.argv[2]) if sys.argv[2:] else None)
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):
         os._exit(0)  # the parent is gone; torch's teardown would only keep its terminal busy

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, separation
+from tunnel_slam.geometry import Array, invert, separation
 from tunnel_slam.simulation.lidar import SWEEP, Lidar
 from tunnel_slam.simulation.motion import Motion
 from tunnel_slam.simulation.robot import Robot
@@ -35,13 +35,11 @@ def scattered_scans(spec: TunnelSpec, count: int) -> Iterator[tuple[Array, Array
         yield lidar.sweep(tunnel.world, poses, rng, carried).cloud(), poses[len(poses) // 2]
 
 
-def nearby_pairs(
-    poses: list[Array], span: tuple[float, float] = PAIR_DISTANCE
-) -> list[tuple[int, int]]:
-    """Indices of the scans whose distance lies within `span`."""
-    nearest, farthest = span
+def scan_pairs(spec: TunnelSpec, count: int) -> list[tuple[Array, Array, Array]]:
+    """(source, target, target_from_source) for those of `count` scans that are 1 to 4 m apart."""
+    clouds, poses = zip(*scattered_scans(spec, count), strict=True)
     return [
-        (i, j)
-        for i, j in combinations(range(len(poses)), 2)
-        if nearest <= separation(poses[i], poses[j])[0] <= farthest
+        (clouds[j], clouds[i], invert(poses[i]) @ poses[j])
+        for i, j in combinations(range(count), 2)
+        if PAIR_DISTANCE[0] <= separation(poses[i], poses[j])[0] <= PAIR_DISTANCE[1]
     ]

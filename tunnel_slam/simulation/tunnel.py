@@ -37,6 +37,7 @@ class TunnelSpec:
     kerb: float = 0.0
     lane_lines: bool = False
     rib_spacing: float | None = None
+    joint_spacing: float | None = None  # rings that only the laser's reflectivity shows
     fixtures: tuple[Fixtures, ...] = ()
     laser_stains: float = 0.0
     visible_stains: float = 0.0
@@ -104,6 +105,7 @@ def random_tunnel(seed: int) -> TunnelSpec:
         fixtures=(_drain_and_lamps(rng) if rng.random() < 0.85 or not stains[0] else ()) + extras,
         laser_stains=float(stains[0]),
         visible_stains=float(stains[1]),
+        joint_spacing=rng.uniform(1.0, 8.0) if rng.random() < 0.12 else None,
     )
 
 
@@ -161,7 +163,7 @@ class Tunnel:
             self._add_fixtures(mesh, row, rng)
         self.world = World(
             RayCaster(mesh),
-            Finish.random(rng, spec.laser_stains, octaves=4),
+            replace(Finish.random(rng, spec.laser_stains, 4), joint_spacing=spec.joint_spacing),
             Finish.random(rng, spec.visible_stains, octaves=6),
         )
 

@@ -10,6 +10,8 @@ import open3d as o3d
 from tunnel_slam.geometry import Array
 from tunnel_slam.simulation.texture import Texture
 
+JOINT_WIDTH = 0.12  # metres
+
 
 class Material(IntEnum):
     LINING = 0
@@ -90,6 +92,7 @@ class Finish:
 
     albedo: Array  # by material
     stains: Texture
+    joint_spacing: float | None = None  # dark rings in the lining, exactly periodic in x
 
     @classmethod
     def random(cls, rng: np.random.Generator, strength: float, octaves: int) -> "Finish":
@@ -98,7 +101,11 @@ class Finish:
 
     def at(self, hits: Hits, footprint: Array) -> Array:
         stained = hits.material <= Material.PAINT
-        return self.albedo[hits.material] * np.exp(self.stains.at(hits.points, footprint) * stained)
+        shade = self.stains.at(hits.points, footprint) * stained
+        if self.joint_spacing:
+            on_joint = hits.points[:, 0] % self.joint_spacing < JOINT_WIDTH
+            shade -= 0.6 * (on_joint & (hits.material == Material.LINING))
+        return self.albedo[hits.material] * np.exp(shade)
 
 
 @dataclass(frozen=True)

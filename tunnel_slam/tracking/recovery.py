@@ -1,8 +1,9 @@
 """Judges an alignment and, when it is in doubt, looks for a better one from other starts."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from tunnel_slam.geometry import Array, rigid, separation, yaw_rotation
 from tunnel_slam.tracking.deskew import LONGEST_INTERVAL
@@ -17,10 +18,17 @@ CONFLICT_WEIGHT = 10
 STEADY_TURN = math.radians(10)  # below it a scan cannot have been turned round
 TURNS = (-35, 35, -70, 70, -105, 105, -140, 140, 180)  # degrees to try, without a gyro
 WINDOW = 0.8  # metres along a tunnel, around each start
-RIVAL = 0.8
+WIDEST_SEARCH = 2.0  # metres
 
-# Guesses at target_from_source from global registration, given (source, target, in a tunnel).
-Proposer = Callable[[Sweep, Sweep, bool], Iterable[Array]]
+
+class GlobalRegistration(Protocol):
+    """Both give target_from_source."""
+
+    def propose(self, source: Sweep, target: Sweep) -> list[Array]: ...
+
+    def locate(
+        self, source: Sweep, target: Sweep, predicted: Array, expected: Callable[[Array], bool]
+    ) -> Array | None: ...
 
 
 @dataclass(frozen=True)
@@ -47,7 +55,7 @@ class Recovery:
     reference_from_previous: Array
     usual_support: float
     in_tunnel: bool
-    propose: Proposer
+    registrar: GlobalRegistration | None
 
     def needed(self, found: Alignment | None) -> bool:
         # After a gap the true place may lie outside the search, and a repeat of it inside.
@@ -89,31 +97,37 @@ class Recovery:
         unsteady = not self.in_tunnel and self.guess.rotation_sigma + turn > STEADY_TURN
         return fit - 0.04 * turn**2 - (CONFLICT_WEIGHT * self._conflict(found) if unsteady else 0.0)
 
+    def _expected(self, pose: Array) -> bool:
+        distance, turn = separation(pose, self.guess.reference_from_scan)
+        return distance < 0.3 + 4 * self.guess.position_sigma and turn < math.pi / 2
+
     def _along_tunnel(self, found: Alignment | None) -> Alignment | None:
-        """The walls fit best wherever the scans are nearest, so only the cues' proof may decide."""
-        guess = self.guess
+        """The walls fit best wherever the scans are nearest, so only a proof may decide."""
+        predicted = self.guess.reference_from_scan
 
-        def possible(other: Alignment) -> bool:
-            distance = separation(other.transform, guess.reference_from_scan)[0]
-            expected = distance < 0.3 + 4 * guess.position_sigma and self._turn(other) < math.pi / 2
-            return other.free_axis and self._merit(other) > LOST and (expected or other.unique)
+        def fits(other: Alignment | None) -> Alignment | None:
+            return other if other and other.free_axis and self._merit(other) > LOST else None
 
-        tried = [found, *map(self._align, self.propose(self.sweep, self.reference, True))]
-        fitting = [other for other in tried if other and possible(other)]
-        if not fitting:
-            return None
-        best = max(fitting, key=lambda other: other.proof)
-        elsewhere = [o for o in fitting if separation(o.transform, best.transform)[0] > 0.2]
-        if best.proof and all(other.proof < RIVAL * best.proof for other in elsewhere):
-            return found if found in fitting and found not in elsewhere and found.proof else best
-        return self._align(guess.reference_from_scan, window=0.0)
+        found = fits(found)
+        if self.registrar:
+            place = self.registrar.locate(self.sweep, self.reference, predicted, self._expected)
+            if place is not None:
+                near = found and found.proof and separation(found.transform, place)[0] < 0.2
+                if best := found if near else fits(self._align(place, window=0.2)):
+                    return best
+        # The tracker's own search stands if it covered every place that the motion allows.
+        covered = 3 * self.guess.position_sigma < WIDEST_SEARCH
+        if found and found.proof and (covered or (found.unique and not self.registrar)):
+            return found
+        return fits(self._align(predicted, window=0.0))
 
     def _starts(self) -> Iterator[Array]:
         """The cheap ones first."""
         yield from (self.guess.reference_from_scan, self.reference_from_previous)
         for turn in () if self.guess.inertial else TURNS:
             yield self.reference_from_previous @ rigid(yaw_rotation(math.radians(turn)))
-        yield from self.propose(self.sweep, self.reference, False)
+        if self.registrar:
+            yield from self.registrar.propose(self.sweep, self.reference)
 
     def _anywhere(self, found: Alignment | None) -> Alignment | None:
         def merit(other: Alignment | None) -> float:

@@ -10,14 +10,19 @@ import numpy as np
 from tunnel_slam.geometry import Array, invert, separation, to_vector
 from tunnel_slam.tracking.deskew import LONGEST_INTERVAL
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
-from tunnel_slam.tracking.recovery import Guess, Proposer, Recovery, relative_fit
+from tunnel_slam.tracking.recovery import (
+    WIDEST_SEARCH,
+    GlobalRegistration,
+    Guess,
+    Recovery,
+    relative_fit,
+)
 from tunnel_slam.tracking.solver import Alignment, align
 from tunnel_slam.tracking.surfels import Surface
 from tunnel_slam.tracking.unorganised import NearestSurface
 
 KEYFRAME_TURN = math.radians(25)
 LEAST_BASELINE = 0.3  # metres; beyond it, what moves with the sensor no longer matches itself
-WIDEST_SEARCH = 2.0  # metres
 AXIS_ERROR = np.repeat([0.001, 0.003], 3)  # radians and metres, a metre along an unheld axis
 
 
@@ -33,8 +38,8 @@ def _plainly_held(found: Alignment) -> bool:
 
 
 class Tracker:
-    def __init__(self, keyframe_distance: float, propose: Proposer) -> None:
-        self._keyframe_distance, self._propose = keyframe_distance, propose
+    def __init__(self, keyframe_distance: float, registrar: GlobalRegistration | None) -> None:
+        self._keyframe_distance, self._registrar = keyframe_distance, registrar
         self._supports: deque[float] = deque(maxlen=15)
         self._blind = 0.0
         self._losses = 0
@@ -76,7 +81,7 @@ class Tracker:
             self._previous,
             self._usual_support,
             self._in_tunnel,
-            self._propose,
+            self._registrar,
         )
         best = recovery.best(found) if recovery.needed(found) else found
         tracked = self._deskew_again(Tracked(sweep, best, recovered=best is not found), guess)

@@ -1,27 +1,21 @@
-"""The training loop."""
+"""The training step, and the recall that judges it."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.utils import clip_grad_norm_, parameters_to_vector
 
 from tunnel_slam.geometry import Array, separation
-from tunnel_slam.registration.geotransformer import Encoded, GeoTransformer
+from tunnel_slam.registration.learned import LearnedRegistrar
+from tunnel_slam.registration.matcher import Matcher
 from tunnel_slam.training.losses import losses
 from tunnel_slam.training.pairs import Pair, augment
+from tunnel_slam.training.team import Team
 
-LEARNING_RATE = 1e-3
 WARM_UP_STEPS = 100
 SUCCESS = (0.3, math.radians(3))
-
-
-@dataclass(frozen=True)
-class Step:
-    number: int
-    coarse_loss: float
-    fine_loss: float
 
 
 def succeeded(estimate: Array, truth: Array) -> bool:
@@ -30,35 +24,62 @@ def succeeded(estimate: Array, truth: Array) -> bool:
     return distance < SUCCESS[0] and angle < SUCCESS[1]
 
 
-def _encode(model: GeoTransformer, pair: Pair) -> tuple[Encoded, Encoded]:
-    target, source = (model.encode(v.points, v.features) for v in (pair.target, pair.source))
-    return target, source
+class Trainer:
+    """Adam on one pair a process and step, with a warm-up and cosine decay.
 
+    A step depends only on its number and on `state`, so a resumed run ends as an unbroken one.
+    """
 
-def train(model: GeoTransformer, pairs: list[Pair], steps: int, seed: int = 0) -> Iterator[Step]:
-    """Adam on one pair a step, with a warm-up and cosine decay."""
-    rng = np.random.default_rng(seed)
-    optimiser = torch.optim.Adam(model.parameters(), LEARNING_RATE, weight_decay=1e-6, fused=True)
-    for number in range(1, steps + 1):
-        schedule = min(
-            number / min(WARM_UP_STEPS, steps / 10),
-            (1 + math.cos(math.pi * number / (steps + 1))) / 2,
+    def __init__(self, model: Matcher, steps: int, learning_rate: float, team: Team) -> None:
+        self.model, self.steps, self.done = model, steps, 0
+        self._learning_rate, self._team = learning_rate, team
+        self._optimiser = torch.optim.Adam(model.parameters(), weight_decay=1e-6, fused=True)
+
+    def _share_gradients(self) -> None:
+        parameters = list(self.model.parameters())
+        own = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+        mean = self._team.total(parameters_to_vector(own)) / self._team.size
+        for parameter, part in zip(parameters, mean.split([p.numel() for p in own]), strict=True):
+            parameter.grad = part.view_as(parameter)
+
+    def step(self, pairs: list[Pair]) -> float:
+        """Returns the loss."""
+        self.done += 1
+        rng = np.random.default_rng([self._team.rank, self.done])
+        self._optimiser.param_groups[0]["lr"] = self._learning_rate * min(
+            self.done / min(WARM_UP_STEPS, self.steps / 10),
+            (1 + math.cos(math.pi * self.done / (self.steps + 1))) / 2,
         )
-        optimiser.param_groups[0]["lr"] = LEARNING_RATE * schedule
-        pair = augment(pairs[rng.integers(len(pairs))], rng)
-        coarse, fine = losses(model, *_encode(model, pair), pair.view_transform, rng)
-        optimiser.zero_grad()
+        pair = augment(pairs[rng.integers(len(pairs))], self.model.config, rng)
+        coarse, fine = losses(self.model, pair, rng)
+        self._optimiser.zero_grad()
         (coarse + fine).backward()
-        if torch.nn.utils.clip_grad_norm_(model.parameters(), 2.0).isfinite():
-            optimiser.step()
-        yield Step(number, coarse.item(), fine.item())
+        self._share_gradients()
+        if clip_grad_norm_(self.model.parameters(), 2.0).isfinite():
+            self._optimiser.step()
+        return coarse.item() + fine.item()
+
+    def state(self) -> dict[str, Tensor]:
+        tensors = {f"model/{name}": value for name, value in self.model.state_dict().items()}
+        for index, moments in self._optimiser.state_dict()["state"].items():
+            tensors |= {f"{index}/{name}": value for name, value in moments.items()}
+        return tensors | {"progress/done": torch.tensor(self.done)}
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        groups: dict[str, dict[str, Tensor]] = {}
+        for key, value in tensors.items():
+            group, name = key.split("/")
+            groups.setdefault(group, {})[name] = value
+        self.model.load_state_dict(groups.pop("model"))
+        self.done = int(groups.pop("progress")["done"])
+        moments = {int(index): values for index, values in groups.items()}
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
 
 
-@torch.no_grad()
-def recall(model: GeoTransformer, pairs: list[Pair]) -> float:
-    """The share of pairs that the model alone registers."""
-    found = (model.estimate(*_encode(model, pair)) for pair in pairs)
-    return sum(
-        best is not None and succeeded(best.transform, pair.view_transform)
-        for best, pair in zip(found, pairs, strict=True)
-    ) / len(pairs)
+def successes(model: Matcher, pairs: list[Pair]) -> int:
+    """How many pairs the model alone registers, with no initial guess and no refinement."""
+    registrar, count = LearnedRegistrar(model), 0
+    for pair in pairs:
+        guesses = registrar.guesses(registrar.of_view(pair.source), registrar.of_view(pair.target))
+        count += bool(guesses) and succeeded(guesses[0], pair.scan_transform)
+    return count

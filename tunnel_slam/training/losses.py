@@ -1,4 +1,6 @@
-"""GeoTransformer's overlap-aware circle loss and its point matching loss."""
+"""The coarse losses of GeoTransformer and CoFiNet, and the point matching loss that they share."""
+
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -7,69 +9,119 @@ from torch.nn import functional
 
 from tunnel_slam.geometry import Array, apply
 from tunnel_slam.pointops import Neighbours
-from tunnel_slam.registration.geotransformer import Encoded, GeoTransformer
+from tunnel_slam.registration.matcher import Comparison, Matcher
+from tunnel_slam.registration.pyramid import Pyramid
+from tunnel_slam.training.pairs import Pair
 
 POSITIVE_OVERLAP = 0.1
 POSITIVE_MARGIN, NEGATIVE_MARGIN = 0.1, 1.4
-CIRCLE_SCALE = 24.0
-PATCH_PAIRS = 48
+TRUE_PATCH_PAIRS = {"geotransformer": 48, "cofinet": 28}
+FALSE_SHARE = 0.25  # false patch pairs for each true one
+PARTNERS = 4
 
 
-def _covered(own: Encoded, other: Encoded, other_from_own: Array, radius: float) -> Array:
-    """Own nodes x other nodes: the share of each own patch with a partner in each other patch."""
-    patches, other_patches = own.patches.cpu().numpy(), other.patches.cpu().numpy()
-    count, other_count = len(own.points), len(other.points)
-    owner = np.full(other_count + 1, len(other_patches))
-    owner[other_patches] = np.arange(len(other_patches))[:, None]
-    owner[other_count] = len(other_patches)
-    moved = apply(other_from_own, own.points.cpu().numpy())
-    partners = Neighbours(other.points.cpu().numpy()).query(moved, 4, radius)
-    touches = np.zeros((count + 1, len(other_patches) + 1), bool)
-    touches[np.arange(count)[:, None], owner[partners]] = True
-    return touches[patches].sum(1)[:, :-1] / (patches < count).sum(1, keepdims=True)
+@dataclass(frozen=True)
+class Cover:
+    """How the patches of one cloud meet those of the other, at the true pose."""
+
+    share: Array  # own x other: of the own patch's points with a partner in the other patch
+    count: Array  # own x other: point pairs
+    visible: Array  # own: the share of its points with a partner anywhere
+
+    @classmethod
+    def of(cls, own: Pyramid, other: Pyramid, other_from_own: Array, radius: float) -> "Cover":
+        patches, other_patches = own.patches.cpu().numpy(), other.patches.cpu().numpy()
+        points, nowhere = len(own.fine), len(other_patches)
+        owner = np.full(len(other.fine) + 1, nowhere)
+        owner[other_patches] = np.arange(nowhere)[:, None]
+        owner[-1] = nowhere
+        moved = apply(other_from_own, own.fine.cpu().numpy())
+        partners = Neighbours(other.fine.cpu().numpy()).query(moved, PARTNERS, radius)
+        touches = np.zeros((points + 1, nowhere + 1), np.uint8)
+        for column in owner[partners].T:
+            touches[np.arange(points), column] += 1
+        touches, sizes = touches[patches, :-1], (patches < points).sum(1)
+        return cls(
+            (touches > 0).sum(1) / sizes[:, None], touches.sum(1), touches.any(2).sum(1) / sizes
+        )
+
+    @property
+    def spread(self) -> Array:
+        """Each own patch's visible share, split over the other patches."""
+        return self.visible[:, None] * self.count / np.maximum(self.count.sum(1, keepdims=True), 1)
 
 
-def circle_loss(distances: Tensor, overlap: Tensor) -> Tensor:
+def circle_loss(distances: Tensor, overlap: Tensor, scale: float) -> Tensor:
     positive, negative = overlap > POSITIVE_OVERLAP, overlap == 0
     pull, push = distances - POSITIVE_MARGIN, NEGATIVE_MARGIN - distances
-    pull = CIRCLE_SCALE * pull * (overlap.sqrt() * pull.clamp_min(0)).detach()
-    push = CIRCLE_SCALE * push * push.clamp_min(0).detach()
+    pull = scale * pull * (overlap.sqrt() * pull.clamp_min(0)).detach()
+    push = scale * push * push.clamp_min(0).detach()
     pull, push = pull.masked_fill(~positive, -1e4), push.masked_fill(~negative, -1e4)
     total = distances.new_zeros(())
     for axis in (0, 1):
         anchors = positive.any(axis) & negative.any(axis)
-        each = functional.softplus(pull.logsumexp(axis) + push.logsumexp(axis)) / CIRCLE_SCALE
+        each = functional.softplus(pull.logsumexp(axis) + push.logsumexp(axis)) / scale
         total = total + (each * anchors).sum() / anchors.sum().clamp_min(1) / 2
     return total
 
 
-def losses(
-    model: GeoTransformer,
-    target: Encoded,
-    source: Encoded,
-    target_from_source: Array,
-    rng: np.random.Generator,
-) -> tuple[Tensor, Tensor]:
-    """The coarse and the fine loss of one pair."""
-    radius, device = model.config.match_radius, target.points.device
-    overlap = _covered(target, source, np.linalg.inv(target_from_source), radius)
-    overlap = (overlap + _covered(source, target, target_from_source, radius).T) / 2
-    coarse = circle_loss(
-        model.node_distances(target, source).sqrt(), torch.as_tensor(overlap, device=device).float()
-    )
+def _log_loss(plan: Tensor, weights: Tensor) -> Tensor:
+    cells = weights.nonzero(as_tuple=True)
+    kept = weights[cells].to(plan.dtype)
+    return -(kept * plan[cells].clamp_min(1e-30).log()).sum() / kept.sum().clamp_min(1e-9)
 
-    true_pairs = rng.permutation(np.argwhere(overlap > POSITIVE_OVERLAP))[:PATCH_PAIRS]
-    if not len(true_pairs):
+
+def _node_weights(target: Cover, source: Cover) -> Array:
+    weights = np.pad(np.minimum(target.spread, source.spread.T), (0, 1))
+    weights[:-1, -1], weights[-1, :-1] = 1 - target.visible, 1 - source.visible
+    return weights
+
+
+def _patch_pairs(
+    model: Matcher, pair: Comparison, overlap: Array, rng: np.random.Generator
+) -> Array:
+    """True pairs, and for our models false ones that the coarse stage would pass on.
+
+    A patch of bare wall fits anywhere. Only from false pairs does a model learn to say so.
+    """
+    config = model.config
+    true_pairs = rng.permutation(np.argwhere(overlap > POSITIVE_OVERLAP))
+    if config.published:
+        return true_pairs[:128]
+    count = TRUE_PATCH_PAIRS[config.method]
+    proposed = torch.stack(pair.best_nodes(config.node_matches), 1).cpu().numpy()
+    false_pairs = rng.permutation(proposed[overlap[tuple(proposed.T)] == 0])
+    return np.concatenate([true_pairs[:count], false_pairs[: int(FALSE_SHARE * count)]])
+
+
+def losses(model: Matcher, pair: Pair, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """The coarse and the fine loss of one pair."""
+    config, device, truth = model.config, model.dustbin.device, pair.view_transform
+    compared = model.compare(model.encode(pair.target), model.encode(pair.source))
+    target, source, radius = compared.target, compared.source, config.match_radius
+
+    def tensor(values: Array) -> Tensor:
+        return torch.as_tensor(values, dtype=torch.float32, device=device)
+
+    covers = (
+        Cover.of(target, source, np.linalg.inv(truth), radius),
+        Cover.of(source, target, truth, radius),
+    )
+    overlap = (covers[0].share + covers[1].share.T) / 2
+    if config.method == "cofinet":
+        coarse = _log_loss(compared.coarse, tensor(_node_weights(*covers)))
+    else:
+        coarse = circle_loss(compared.coarse, tensor(overlap), config.circle_scale)
+
+    chosen = _patch_pairs(model, compared, overlap, rng)
+    if not len(chosen):
         return coarse, coarse.new_zeros(())
-    rows, columns = torch.as_tensor(true_pairs, device=device).T
-    truth = torch.as_tensor(target_from_source, device=device).float()
-    moved = source.patch_points[columns] @ truth[:3, :3].T + truth[:3, 3]
+    rows, columns = torch.as_tensor(chosen, device=device).T
+    moved = source.patch_points[columns] @ tensor(truth[:3, :3].T) + tensor(truth[:3, 3])
     real_rows, real_columns = target.patch_mask[rows], source.patch_mask[columns]
     close = torch.cdist(target.patch_points[rows], moved) < radius
     close &= real_rows[:, :, None] & real_columns[:, None]
     labels = functional.pad(close, (0, 1, 0, 1))
     labels[:, :-1, -1] = real_rows & ~close.any(2)
     labels[:, -1, :-1] = real_columns & ~close.any(1)
-    return coarse, -model.assign(target, source, rows, columns)[labels].clamp_min(
-        1e-30
-    ).log().mean()
+    return coarse, _log_loss(model.assign(compared, rows, columns), labels)

@@ -1,16 +1,15 @@
-"""Training pairs from simulated tunnels."""
+"""Scans with poses, the pairs among them, and their augmentation."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
 
 from tunnel_slam.geometry import Array, invert, rigid, rotation_exp
-from tunnel_slam.registration.tunnel_view import CONTRAST, HALF_TURN, TunnelView, tunnel_view
-from tunnel_slam.simulation.stations import nearby_pairs, scattered_scans
-from tunnel_slam.simulation.tunnel import coripe_like, random_tunnel
+from tunnel_slam.registration.model_config import ModelConfig
+from tunnel_slam.registration.views import CONTRAST, HALF_TURN, View, roomy
 
-FIRST_TRAINING_SEED = 1_000_000  # every test, demo and benchmark world has a smaller seed
-SCANS_PER_WORLD = 9
 # Point density tells the model how far a patch is from the sensor. Trained on near pairs with whole
 # views, it learns to answer "nothing moved". Far pairs and cropped views take that shortcut away.
 TRAINING_SPAN = (1.5, 7.5)
@@ -18,11 +17,15 @@ MOST_CROPPED = 4.0  # metres from each end
 
 
 @dataclass(frozen=True)
-class Pair:
-    """Two views that face the same way along the tunnel."""
+class Posed:
+    view: View
+    world_from_scan: Array
 
-    target: TunnelView
-    source: TunnelView
+
+@dataclass(frozen=True)
+class Pair:
+    target: View
+    source: View
     scan_transform: Array  # target scan from source scan
 
     @property
@@ -31,34 +34,66 @@ class Pair:
         return self.target.view_from_scan @ self.scan_transform @ source_scan_from_view
 
 
-def simulated_pairs(world: int, voxel: float, span: tuple[float, float]) -> list[Pair]:
-    """The pairs within `span` metres in training world number `world`."""
-    spec = (random_tunnel if world % 3 else coripe_like)(FIRST_TRAINING_SEED + world)
-    views, poses = [], []
-    for cloud, pose in scattered_scans(spec, SCANS_PER_WORLD):
-        view = tunnel_view(cloud, voxel)
-        if view is not None:
-            backwards = (pose @ invert(view.view_from_scan))[0, 0] < 0
-            views.append(view.moved(HALF_TURN) if backwards else view)
-            poses.append(pose)
+@dataclass(frozen=True)
+class Split:
+    """No place is in both."""
+
+    training: list[Pair]
+    validation: list[Pair]
+
+
+def pairs_within(scans: list[Posed], span: tuple[float, float]) -> list[Pair]:
+    """The pairs whose distance lies within `span`."""
+    positions = np.reshape([scan.world_from_scan[:3, 3] for scan in scans], (-1, 3))
     return [
-        Pair(views[i], views[j], invert(poses[i]) @ poses[j]) for i, j in nearby_pairs(poses, span)
+        Pair(
+            scans[i].view,
+            scans[j].view,
+            invert(scans[i].world_from_scan) @ scans[j].world_from_scan,
+        )
+        for i, j in sorted(KDTree(positions).query_pairs(span[1]))
+        if np.linalg.norm(positions[i] - positions[j]) >= span[0]
     ]
 
 
-def augment(pair: Pair, rng: np.random.Generator) -> Pair:
+def _as_published(pair: Pair, config: ModelConfig, rng: np.random.Generator) -> Pair:
+    """Jitter and shift both clouds, and turn one of them any way."""
+
+    def change(view: View, rotation: Array | None) -> View:
+        jitter = rng.uniform(-0.0025, 0.0025, view.points.shape).astype(np.float32)
+        shift = rng.uniform(-0.4, 0.4, 3) * config.node_voxel
+        return View(view.points + jitter, view.features, view.view_from_scan).moved(
+            rigid(rotation, shift)
+        )
+
+    turn = Rotation.from_euler("zyx", rng.uniform(0, 2 * np.pi, 3)).as_matrix()
+    return Pair(change(pair.target, None), change(pair.source, turn), pair.scan_transform)
+
+
+def _along_tunnel(pair: Pair, config: ModelConfig, rng: np.random.Generator) -> Pair:
     """Mirror and roll the tunnel, invert or hide its stains, and crop and jolt each view."""
     roll = rng.uniform(-np.pi, np.pi) if rng.random() < 0.1 else 0.0
     both = rigid(rotation_exp(np.array([roll, 0, 0])) * np.append(rng.choice([-1, 1], 2), 1))
-    gain = rng.choice([1.0, -1.0, 0.0], p=[0.5, 0.35, 0.15])
+    gain = rng.choice([1.0, -1.0, 0.0], p=[0.48, 0.32, 0.2])
 
-    def change(view: TunnelView) -> TunnelView:
+    def change(view: View) -> View:
         jolt = rigid(rotation_exp(rng.normal(0, [0.03, 0.01, 0.01])), rng.uniform(-1.2, 1.2, 3))
         along = view.points[:, 0]
         cuts = rng.uniform(0, min(MOST_CROPPED, np.ptp(along) / 4), 2)
         kept = (along >= along.min() + cuts[0]) & (along <= along.max() - cuts[1])
         features = view.features[kept]
         features[:, CONTRAST] *= gain
-        return TunnelView(view.points[kept], features, view.view_from_scan).moved(jolt @ both)
+        return View(view.points[kept], features, view.view_from_scan).moved(jolt @ both)
 
-    return Pair(change(pair.target), change(pair.source), pair.scan_transform)
+    source = pair.source.moved(HALF_TURN) if pair.view_transform[0, 0] < 0 else pair.source
+    return Pair(change(pair.target), change(source), pair.scan_transform)
+
+
+def augment(pair: Pair, config: ModelConfig, rng: np.random.Generator) -> Pair:
+    """A changed pair; or the pair itself, if too little of it would be left."""
+    target, source = pair.target, pair.source
+    if rng.random() < 0.5:
+        pair = Pair(source, target, invert(pair.scan_transform))
+    changed = (_as_published if config.published else _along_tunnel)(pair, config, rng)
+    usable = roomy(changed.target.points, config) and roomy(changed.source.points, config)
+    return changed if usable else pair

@@ -1,0 +1,110 @@
+"""Compares two tunnel walls at every slide and heading, to see if one place stands out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import maximum_filter1d
+
+from tunnel_slam.geometry import Array
+from tunnel_slam.registration.sweep_fit import Constraints
+from tunnel_slam.registration.unrolled import FIXTURES, RELIEF, STAINS, Unrolled
+from tunnel_slam.registration.wall_marks import WallMarks
+
+SAME_PLACE = 4  # columns
+FAINTEST_PEAK = 0.04
+RIVAL = 0.5  # a second peak this high, relative to the first, makes the place ambiguous
+# For each kind of mark: the least correlation, and over how many tiles and places it is spread.
+PROOF = {STAINS: (0.12, 25.0, 3.5), RELIEF: (0.15, 20.0, 3.5), FIXTURES: (0.4, 3.0, 3.0)}
+LEAST_STANDING = 0.3  # correlation beyond what a pattern that moves with the sensor explains
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """A peak of one kind of mark."""
+
+    transform: Array  # target from source
+    heading: int
+    shift: int  # columns between the sensors
+    kind: int
+    correlations: Array  # of every kind
+
+    @property
+    def height(self) -> float:
+        return float(self.correlations[self.kind])
+
+    def beside(self, other: "Place") -> bool:
+        return self.heading == other.heading and abs(self.shift - other.shift) <= SAME_PLACE
+
+
+class AxisEvidence:
+    """`headings` are poses at which the walls fit, one for each way that the source may face."""
+
+    def __init__(self, source: WallMarks, target: WallMarks, headings: list[Array]) -> None:
+        self._source, self._target = source, target
+        self._fixed = Unrolled.of(target, target, np.eye(4))
+        self._moving = [Unrolled.of(source, target, transform) for transform in headings]
+        self.places = [
+            place for way, transform in enumerate(headings) for place in self._peaks(way, transform)
+        ]
+
+    def _peaks(self, heading: int, transform: Array) -> list[Place]:
+        fixed, moving = self._fixed, self._moving[heading]
+        profiles = fixed.agreement(moving)
+        shifts = np.arange(profiles.shape[1]) - fixed.half - moving.half
+        # What moves with the sensor agrees with standing still. Lighting and beam patterns look the
+        # same ahead and behind, so a mirror image shows their part. Things that keep pace do not.
+        standing = np.abs(shifts) <= SAME_PLACE
+        mirrored = fixed.agreement(moving.mirrored())[:, standing].max(1, keepdims=True)
+        profiles[:, standing] -= mirrored.clip(0)
+        tops = (profiles == maximum_filter1d(profiles, 2 * SAME_PLACE + 1)) & (
+            profiles > FAINTEST_PEAK
+        )
+        nearby = maximum_filter1d(profiles, 3)
+        return [
+            Place(
+                self._target.tube.slide(shifts[k] * self._target.pixel - moving.station)
+                @ transform,
+                heading,
+                int(shifts[k]),
+                int(kind),
+                nearby[:, k],
+            )
+            for kind, k in np.argwhere(tops)
+        ]
+
+    def proves(self, place: Place) -> bool:
+        """Whether the agreement is too strong and too widespread for chance or for one thing."""
+        least, fewest_tiles, fewest_places = PROOF[place.kind]
+        moving = self._moving[place.heading]
+        if abs(place.shift) <= SAME_PLACE:
+            least = np.inf if place.kind == FIXTURES else LEAST_STANDING
+        stains_object = self._fixed.stained and moving.stained
+        if place.height < least or (
+            stains_object and place.correlations[STAINS] < PROOF[STAINS][0]
+        ):
+            return False
+        tiles, places = self._fixed.spread(moving, place.kind, place.shift)
+        return tiles >= fewest_tiles and places >= fewest_places
+
+    def singled_out(self, possible: Callable[[Array], bool]) -> Place | None:
+        """The one possible place that some kind of mark proves, with no rival in that kind."""
+        winners = []
+        for kind in PROOF:
+            peaks = [p for p in self.places if p.kind == kind and possible(p.transform)]
+            if not peaks:
+                continue
+            best = max(peaks, key=lambda place: place.height)
+            rivalled = any(p.height > RIVAL * best.height and not p.beside(best) for p in peaks)
+            if not rivalled and self.proves(best):
+                winners.append(best)
+        return winners[0] if winners and all(w.beside(winners[0]) for w in winners) else None
+
+    def constraints(self, place: Place, transform: Array) -> list[Constraints]:
+        """What the marks that agree at `place` ask of a pose next to it."""
+        moving, heights = Unrolled.of(self._source, self._target, transform), place.correlations
+        return [
+            self._fixed.constraints(moving, kind, self._target, transform)
+            for kind in PROOF
+            if heights[kind] >= RIVAL * heights.max()
+        ]

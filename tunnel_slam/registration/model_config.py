@@ -1,0 +1,81 @@
+"""The sizes and radii of the learned models. Lengths are metres."""
+
+from dataclasses import dataclass
+
+TUNNEL_FEATURES = 6
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """The defaults are the compact GeoTransformer for tunnels."""
+
+    method: str = "geotransformer"
+    published: bool = False  # the authors' input, norms and kernels, so that their weights fit
+    voxel: float = 0.3
+    radius: float = 0.7
+    sigma: float = 0.42
+    neighbour_limits: tuple[int, ...] = (16, 16, 16, 16)  # empty: calibrated on each cloud
+    widths: tuple[int, ...] = (64, 96, 128, 192)
+    fine_width: int = 48
+    transformer_width: int = 64
+    blocks: int = 3
+    distance_unit: float = 1.2
+    patch_size: int = 64
+    node_matches: int = 256
+    sinkhorn_iterations: int = 10
+    match_radius: float = 0.24
+    top_k: int = 2
+    least_confidence: float = 0.05
+    acceptance_radius: float = 0.35
+    circle_scale: float = 24.0
+
+    @property
+    def inputs(self) -> int:
+        return 1 if self.published else TUNNEL_FEATURES
+
+    @property
+    def fine_stage(self) -> int:
+        """The stage whose points are matched, counted from 0."""
+        return int(self.published)
+
+    @property
+    def node_voxel(self) -> float:
+        return self.voxel * 2 ** (len(self.widths) - 1)
+
+
+COMPACT = {
+    "geotransformer": ModelConfig(),
+    "cofinet": ModelConfig(method="cofinet", fine_width=32, node_matches=200),
+}
+PUBLISHED = {
+    "3dmatch": ModelConfig(
+        published=True,
+        voxel=0.025,
+        radius=0.0625,
+        sigma=0.05,
+        neighbour_limits=(38, 36, 36, 38),
+        widths=(128, 256, 512, 1024),
+        fine_width=256,
+        transformer_width=256,
+        distance_unit=0.2,
+        sinkhorn_iterations=100,
+        match_radius=0.05,
+        top_k=3,
+        acceptance_radius=0.1,
+    ),
+    "kitti": ModelConfig(
+        published=True,
+        radius=1.275,
+        sigma=0.6,
+        neighbour_limits=(),
+        widths=(128, 256, 512, 1024, 2048),
+        fine_width=256,
+        transformer_width=128,
+        distance_unit=4.8,
+        patch_size=128,
+        sinkhorn_iterations=100,
+        match_radius=0.6,
+        acceptance_radius=0.6,
+        circle_scale=40.0,
+    ),
+}

@@ -1,0 +1,69 @@
+"""A tunnel's own coordinates: x along its axis, which may bend, and y and z across it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunnel_slam.geometry import Array, apply, invert, rigid, yaw_rotation
+from tunnel_slam.registration.views import axis_frame
+from tunnel_slam.tracking.residuals import robust_weights
+from tunnel_slam.tracking.surfels import NORMAL, Frame
+
+MOST_FACING = 0.1  # share of the surface; ribs and rough rock stay below it
+LEAST_ELONGATION = 1.3
+LEAST_CURVATURE = 1e-6
+
+
+@dataclass(frozen=True)
+class Tube:
+    tube_from_cloud: Array  # x is the axis at the sensor, and the tunnel bends about z
+    curvature: float
+
+    @classmethod
+    def of(cls, frame: Frame) -> "Tube | None":
+        """None unless the surfaces run along one direction."""
+        points, normals = (frame.outline[:, k : k + 3].astype(float) for k in (0, NORMAL))
+        shares, directions = np.linalg.eigh(normals.T @ normals)
+        if not shares[0] < MOST_FACING * shares.sum() < shares[1] + shares[0]:
+            return None
+        rotation = axis_frame(directions[:, 0])
+        points, normals = points @ rotation.T, normals @ rotation.T
+        length, *across = np.ptp(np.quantile(points, [0.02, 0.98], axis=0), axis=0)
+        if length < LEAST_ELONGATION * max(across):
+            return None
+        # The screw motion (1, v_y, v_z; 0, w_y, w_z) under which the walls slide within themselves.
+        slopes = np.column_stack([normals[:, 1:], np.cross(points, normals)[:, 1:]])
+        screw = np.zeros(4)
+        for scale in (0.5, 0.2, 0.1, 0.05):
+            weighted = slopes.T * robust_weights(normals[:, 0] + slopes @ screw, scale)
+            screw = -np.linalg.solve(weighted @ slopes + 1e-3 * np.eye(4), weighted @ normals[:, 0])
+        axis = np.array([1, *screw[:2]]) / np.linalg.norm([1, *screw[:2]])
+        turn = np.array([0, *screw[2:]]) + LEAST_CURVATURE
+        turn -= axis * (axis @ turn)
+        pole = turn / np.linalg.norm(turn)
+        bent = np.stack([axis, np.cross(pole, axis), pole])
+        return cls(rigid(bent @ rotation), float(np.linalg.norm(turn)))
+
+    def straightened(self, points: Array) -> Array:
+        """The cloud's points as if the tunnel were straight."""
+        x, y, z = apply(self.tube_from_cloud, points).T
+        ahead, inward = self.curvature * x, 1 - self.curvature * y
+        across = (y * (1 + inward) - x * ahead) / (1 + np.hypot(ahead, inward))
+        return np.column_stack([np.arctan2(ahead, inward) / self.curvature, across, z])
+
+    def slide(self, distance: float) -> Array:
+        """The motion, in the cloud's frame, that carries things this far along the tunnel."""
+        angle = self.curvature * distance
+        chord = np.array([np.sin(angle), 2 * np.sin(angle / 2) ** 2, 0]) / self.curvature
+        return (
+            invert(self.tube_from_cloud) @ rigid(yaw_rotation(angle), chord) @ self.tube_from_cloud
+        )
+
+    def along(self, points: Array) -> Array:
+        """The tunnel's unit direction at each of the cloud's points."""
+        angles = self.curvature * self.straightened(points)[:, 0]
+        return np.column_stack([np.cos(angles), np.sin(angles)]) @ self.tube_from_cloud[:2, :3]
+
+    @property
+    def axis(self) -> Array:
+        return self.tube_from_cloud[0, :3]
