@@ -7,6 +7,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d
 
 from tunnel_slam.geometry import Array
+from tunnel_slam.registration.mark_fit import mark_constraints
 from tunnel_slam.registration.sweep_fit import Constraints
 from tunnel_slam.registration.unrolled import FIXTURES, RELIEF, STAINS, Unrolled
 from tunnel_slam.registration.wall_marks import WallMarks
@@ -28,6 +29,7 @@ class Place:
     shift: int  # columns between the sensors
     kind: int
     correlations: Array  # of every kind
+    echo: float  # the part of the height that something fixed to the sensor may explain
 
     @property
     def height(self) -> float:
@@ -43,6 +45,8 @@ class AxisEvidence:
     def __init__(self, source: WallMarks, target: WallMarks, headings: list[Array]) -> None:
         self._source, self._target = source, target
         self._fixed = Unrolled.of(target, target, np.eye(4))
+        likeness = maximum_filter1d(self._fixed.agreement(self._fixed), 3).clip(0)
+        self._likeness = likeness / (likeness.max(1, keepdims=True) + 1e-9)
         self._moving = [Unrolled.of(source, target, transform) for transform in headings]
         self.places = [
             place for way, transform in enumerate(headings) for place in self._peaks(way, transform)
@@ -56,7 +60,10 @@ class AxisEvidence:
         # same ahead and behind, so a mirror image shows their part. Things that keep pace do not.
         standing = np.abs(shifts) <= SAME_PLACE
         mirrored = fixed.agreement(moving.mirrored())[:, standing].max(1, keepdims=True)
+        at_rest = profiles[:, standing].max(1, keepdims=True).clip(0)
         profiles[:, standing] -= mirrored.clip(0)
+        # Where a scan resembles itself, such agreement also shows at other shifts.
+        echoes = at_rest * self._likeness.take(shifts + 2 * fixed.half, 1, mode="clip") * ~standing
         tops = (profiles == maximum_filter1d(profiles, 2 * SAME_PLACE + 1)) & (
             profiles > FAINTEST_PEAK
         )
@@ -69,6 +76,7 @@ class AxisEvidence:
                 int(shifts[k]),
                 int(kind),
                 nearby[:, k],
+                float(echoes[kind, k]),
             )
             for kind, k in np.argwhere(tops)
         ]
@@ -80,7 +88,7 @@ class AxisEvidence:
         if abs(place.shift) <= SAME_PLACE:
             least = np.inf if place.kind == FIXTURES else LEAST_STANDING
         stains_object = self._fixed.stained and moving.stained
-        if place.height < least or (
+        if place.height - 2 * place.echo < least or (
             stains_object and place.correlations[STAINS] < PROOF[STAINS][0]
         ):
             return False
@@ -104,7 +112,7 @@ class AxisEvidence:
         """What the marks that agree at `place` ask of a pose next to it."""
         moving, heights = Unrolled.of(self._source, self._target, transform), place.correlations
         return [
-            self._fixed.constraints(moving, kind, self._target, transform)
+            mark_constraints(self._fixed, moving, kind, self._target, transform)
             for kind in PROOF
             if heights[kind] >= RIVAL * heights.max()
         ]

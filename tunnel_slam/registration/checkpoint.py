@@ -43,6 +43,7 @@ def save_model(model: Matcher, path: Path) -> None:
 def _config(header: dict[str, Any]) -> ModelConfig:
     fields = dict(header["config"])
     if header["version"] == 1:
+        fields["inputs"] = 6
         fields["neighbour_limits"] = [fields.pop("neighbour_limit")] * len(fields["widths"])
     for name in ("widths", "neighbour_limits"):
         fields[name] = tuple(fields[name])

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-TUNNEL_FEATURES = 6
-
 
 @dataclass(frozen=True)
 class ModelConfig:
@@ -11,6 +9,7 @@ class ModelConfig:
 
     method: str = "geotransformer"
     published: bool = False  # the authors' input, norms and kernels, so that their weights fit
+    inputs: int = 7  # features a point
     voxel: float = 0.3
     radius: float = 0.7
     sigma: float = 0.42
@@ -30,10 +29,6 @@ class ModelConfig:
     circle_scale: float = 24.0
 
     @property
-    def inputs(self) -> int:
-        return 1 if self.published else TUNNEL_FEATURES
-
-    @property
     def fine_stage(self) -> int:
         """The stage whose points are matched, counted from 0."""
         return int(self.published)
@@ -50,6 +45,7 @@ COMPACT = {
 PUBLISHED = {
     "3dmatch": ModelConfig(
         published=True,
+        inputs=1,
         voxel=0.025,
         radius=0.0625,
         sigma=0.05,
@@ -65,6 +61,7 @@ PUBLISHED = {
     ),
     "kitti": ModelConfig(
         published=True,
+        inputs=1,
         radius=1.275,
         sigma=0.6,
         neighbour_limits=(),

@@ -5,13 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from tunnel_slam.geometry import Array, apply, invert, rigid, yaw_rotation
-from tunnel_slam.registration.views import axis_frame
 from tunnel_slam.tracking.residuals import robust_weights
+from tunnel_slam.tracking.solver import FREE_SHARE
 from tunnel_slam.tracking.surfels import NORMAL, Frame
 
 MOST_FACING = 0.1  # share of the surface; ribs and rough rock stay below it
 LEAST_ELONGATION = 1.3
 LEAST_CURVATURE = 1e-6
+
+
+def axis_frame(axis: Array) -> Array:
+    """The rotation that lays this unit direction along x, and keeps z as upright as it can."""
+    left = np.cross(np.eye(3)[2 if abs(axis[2]) < 0.9 else 0], axis)
+    left /= np.linalg.norm(left)
+    return np.stack([axis, left, np.cross(axis, left)])
 
 
 @dataclass(frozen=True)
@@ -26,11 +33,18 @@ class Tube:
         shares, directions = np.linalg.eigh(normals.T @ normals)
         if not shares[0] < MOST_FACING * shares.sum() < shares[1] + shares[0]:
             return None
-        rotation = axis_frame(directions[:, 0])
-        points, normals = points @ rotation.T, normals @ rotation.T
-        length, *across = np.ptp(np.quantile(points, [0.02, 0.98], axis=0), axis=0)
-        if length < LEAST_ELONGATION * max(across):
+        turned = points @ axis_frame(directions[:, 0]).T
+        length, *across = np.ptp(np.quantile(turned, [0.02, 0.98], axis=0), axis=0)
+        if length < LEAST_ELONGATION * max(across) and shares[0] > FREE_SHARE * shares.sum():
             return None
+        return cls.fitted(points, normals)
+
+    @classmethod
+    def fitted(cls, points: Array, normals: Array) -> "Tube":
+        """The best that any surfaces allow."""
+        least_faced = np.linalg.eigh((normals.T @ normals).astype(float))[1][:, 0]
+        rotation = axis_frame(least_faced * np.sign(least_faced[np.argmax(np.abs(least_faced))]))
+        points, normals = points @ rotation.T, normals @ rotation.T
         # The screw motion (1, v_y, v_z; 0, w_y, w_z) under which the walls slide within themselves.
         slopes = np.column_stack([normals[:, 1:], np.cross(points, normals)[:, 1:]])
         screw = np.zeros(4)

@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 from scipy import fft
-from scipy.ndimage import map_coordinates
 
 from tunnel_slam.geometry import Array, apply
-from tunnel_slam.pointops import evenly
-from tunnel_slam.registration.sweep_fit import Constraints
-from tunnel_slam.registration.wall_marks import WallMarks, turns
+from tunnel_slam.registration.cross_section import turns
+from tunnel_slam.registration.wall_marks import WallMarks
 
 STAINS, RELIEF, FIXTURES = range(3)
 # Weaker marks count for little: the logarithm of reflectivity, metres, and the share of the wall.
@@ -19,11 +17,9 @@ DETAIL, BACKGROUND = 0.9, 6.0  # pixels
 LEAST_OVERLAP = 0.15
 UNSHARED = 0.15
 TILE = 12  # pixels
-MOST_MARKS = 3000
-MARK_CORRELATION = 4.0  # after smoothing, so many of them share one error
 
 
-def _blur(image: Array, along: float, around: float) -> Array:
+def blur(image: Array, along: float, around: float) -> Array:
     """Rows wrap round the tunnel."""
     rim = int(4 * around) + 1
     padded = np.concatenate([image[-rim:], image, image[:rim]])
@@ -43,6 +39,7 @@ class Unrolled:
     """Rows go round the tunnel and columns along it, with the sensor in the middle one."""
 
     images: Array  # stains, relief and fixtures; zero where unseen
+    whole: Array  # the same with their broad background
     seen: Array  # 0 to 1
     points: Array  # images of x, y and z in the cloud's own frame
     station: float  # of the sensor along the host's axis, in metres
@@ -64,23 +61,30 @@ class Unrolled:
 
         counts = sums(None)
         weights = np.sqrt(np.minimum(counts / 3, 1))
-        cover, broad = _blur(weights, DETAIL, DETAIL), _blur(weights, BACKGROUND, DETAIL)
+        cover, broad = blur(weights, DETAIL, DETAIL), blur(weights, BACKGROUND, DETAIL)
         seen = np.clip((cover - 0.15) / 0.5, 0, 1)
-        images = []
+        images, whole = [], []
         for kind, marks in enumerate(wall.marks.T):
             weighted = sums(marks) / np.maximum(counts, 1) * weights
-            image = _blur(weighted, DETAIL, DETAIL) / (cover + 1e-6)
+            image = blur(weighted, DETAIL, DETAIL) / (cover + 1e-6)
+            whole.append(image.copy())
             if kind == FIXTURES:
                 image -= (image * seen).sum(1, keepdims=True) / (seen.sum(1, keepdims=True) + 1e-6)
             else:
-                image -= _blur(weighted, BACKGROUND, DETAIL) / (broad + 1e-6)
+                image -= blur(weighted, BACKGROUND, DETAIL) / (broad + 1e-6)
                 # A few bright or deep things must not drown the pattern that covers the wall.
                 usual = np.median(np.abs(image[seen >= seen.max() / 2]))
                 limit = 3 * usual + FAINTEST[kind]
                 image = limit * np.tanh(image / limit)
             images.append(image * (seen > 0))
-        points = np.stack([_blur(sums(values), DETAIL, DETAIL) for values in wall.points.T])
-        return cls(np.stack(images), seen, points / (_blur(counts, DETAIL, DETAIL) + 1e-9), station)
+        points = np.stack([blur(sums(values), DETAIL, DETAIL) for values in wall.points.T])
+        return cls(
+            np.stack(images),
+            np.stack(whole),
+            seen,
+            points / (blur(counts, DETAIL, DETAIL) + 1e-9),
+            station,
+        )
 
     @property
     def half(self) -> int:
@@ -110,67 +114,20 @@ class Unrolled:
         enough = area > LEAST_OVERLAP * area.max()
         return enough * _sliding_sums(ours, theirs) / (np.sqrt(energies) + floor)
 
+    def under(self, other: "Unrolled", image: Array, shift: int) -> Array:
+        """One of our images on the grid of `other`, whose sensor is `shift` columns on."""
+        columns = np.arange(other.seen.shape[1]) + self.half - other.half + shift
+        return np.pad(image, ((0, 0), (1, 1))).take(columns + 1, 1, mode="clip")
+
     def spread(self, other: "Unrolled", kind: int, shift: int) -> tuple[float, float]:
         """Over how many tiles, and how many places along the axis, the agreement is spread.
 
         Chance agreement has either sign, so it counts for about one however large the wall.
         """
-        columns = np.arange(other.seen.shape[1]) + self.half - other.half + shift
-        products = np.pad(self.images[kind] * self.seen, ((0, 0), (1, 1))).take(
-            columns + 1, 1, mode="clip"
-        )
+        products = self.under(other, self.images[kind] * self.seen, shift)
         products *= other.images[kind] * other.seen
         for axis in (0, 1):
             products = np.add.reduceat(products, np.arange(0, products.shape[axis], TILE), axis)
         total = max(float(products.sum()), 0.0) ** 2
         tiles, places = (np.square(sums).sum() + 1e-30 for sums in (products, products.sum(0)))
         return float(total / tiles), float(total / places)
-
-    def constraints(
-        self, other: "Unrolled", kind: int, host: WallMarks, host_from_other: Array
-    ) -> Constraints:
-        """That the clearest marks of `other` lie on ours. It was unrolled at `host_from_other`."""
-        rows, width = other.seen.shape
-        lead = self.half - other.half + other.station / host.pixel
-        theirs = np.stack([other.images[kind], *np.gradient(other.images[kind])[::-1], other.seen])
-        ours = np.dstack([self.images[kind], *np.gradient(self.images[kind])[::-1], self.seen])
-        columns = np.arange(width) + round(lead)
-        shared = np.pad(self.seen, ((0, 0), (1, 1))).take(columns + 1, 1, mode="clip") * other.seen
-        clarity = (np.abs(theirs[1]) * shared * (shared > 0.1)).ravel()
-        chosen = np.flatnonzero(clarity > np.sort(clarity)[-min(3 * MOST_MARKS, len(clarity))])
-        chosen = evenly(chosen, MOST_MARKS)
-        theirs, points = (
-            theirs.reshape(4, -1)[:, chosen].T,
-            other.points.reshape(3, -1)[:, chosen].T,
-        )
-        here = np.column_stack([chosen % width + lead, chosen // width])
-
-        def on_grid(points: Array) -> Array:
-            x, y, z = (host.tube.straightened(apply(host_from_other, points)) - [0, *host.centre]).T
-            return np.column_stack([x / host.pixel, np.arctan2(z, y) * rows / (2 * np.pi)])
-
-        steps = np.stack(
-            [on_grid(points + 1e-3 * unit) - on_grid(points + 0.0 * unit) for unit in np.eye(3)], 2
-        )
-        steps = ((steps + rows / 2) % rows - rows / 2) / 1e-3  # pixels a metre
-
-        def measure(moves: Array) -> tuple[Array, Array, Array]:
-            at = (here + np.einsum("ijk,ik->ij", steps, moves)).T
-            found = np.column_stack(
-                [
-                    map_coordinates(image, [at[1] % rows, at[0]], order=1)
-                    for image in ours.transpose(2, 0, 1)
-                ]
-            )
-            slopes, residuals = (found[:, 1:3] + theirs[:, 1:3]) / 2, found[:, 0] - theirs[:, 0]
-            trust = np.square(found[:, 3] * theirs[:, 3])
-            # Noise has slopes too, but only the part that both scans share moves a residual.
-            shared = (
-                trust @ (found[:, 1] * theirs[:, 1]) / (trust @ np.square(slopes[:, 0]) + 1e-12)
-            )
-            slopes *= np.clip(shared, 0.3, 1)
-            noise = trust @ np.square(residuals) / (trust.sum() + 1e-9) + 1e-12
-            weights = trust / (noise * MARK_CORRELATION)
-            return np.einsum("ij,ijk->ik", slopes, steps), residuals, weights
-
-        return Constraints(points, measure)

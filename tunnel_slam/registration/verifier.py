@@ -19,6 +19,7 @@ LEAST_OVERLAP = 0.25
 RIVAL = 0.8  # a different pose with this share of the best one's overlap
 SAME_TURN = math.radians(3)
 MODEL_ERROR = 0.5  # metres along a direction that the surfaces leave free
+FARTHEST_FROM_PEAK = 2.5  # pixels
 TRUST = np.array([2.0, 1.0, 1.0])  # in stains, relief and fixtures, which are few and alike
 LEAST_SIGMAS = np.repeat([0.0003, 0.002], 3)  # radians and metres; beam biases do not average out
 NO_PLACE = "ambiguous: nothing singles out one place along the tunnel"
@@ -82,11 +83,10 @@ def _anywhere(source: Scanned, target: Scanned, guesses: list[Array]) -> Verdict
     fitting += fits([_half_turn(axis, middle) @ leader for axis in axes])
     best, reason = max(fitting, key=merit), ""
     loose_turn = np.linalg.eigvalsh(best.covariance[:3, :3])[-1] > SAME_TURN**2
-    if loose_turn or (best.free_axis and not best.unique):
+    if loose_turn or best.free_axis:
         reason = UNHELD
     elif any(
-        other.unique == best.unique
-        and other.support > RIVAL * best.support
+        other.support > RIVAL * best.support
         and not same_pose(other.transform, best.transform, source.frame)
         for other in fitting
     ):
@@ -152,7 +152,7 @@ def _in_tunnel(
     marks = evidence.constraints(place, fit.transform) if place else []
     transform, covariance = fit_sweeps(fit.transform, [walls, *marks])
     covariance += np.diag(np.square(LEAST_SIGMAS))
-    if proved:
+    if proved and separation(transform, proved.transform)[0] < FARTHEST_FROM_PEAK * fixed.pixel:
         return Verdict(transform, "", fit.support, covariance)
     covariance[3:, 3:] += UNKNOWN_VARIANCE * np.outer(moving.tube.axis, moving.tube.axis)
     return Verdict(transform, NO_PLACE, fit.support, covariance)

@@ -14,15 +14,20 @@ from tunnel_slam.pointops import (
     voxel_labels,
     voxel_means,
 )
+from tunnel_slam.registration.cross_section import departures
 from tunnel_slam.registration.lighting import wall_shade
 from tunnel_slam.registration.model_config import ModelConfig
+from tunnel_slam.registration.tube import Tube, axis_frame
+from tunnel_slam.tracking.cues import OWN_BODY
 
 REACH = 10.0  # metres along the axis; beyond, an OS0 samples the wall too thinly
-MOST_POINTS = 6000
+FIXTURE_REACH = 18.0
+MOST_WALL_POINTS, MOST_FAR_POINTS = 5000, 800
 MOST_PLAIN_POINTS, MOST_PLAIN_NODES = 30_000, 450
 FEWEST_POINTS = 100
 FEWEST_NODES = 4
 CONTRAST = slice(1, 3)  # the features that come from reflectivity
+FIXTURE, FIXTURE_GAIN = 6, 6.0  # the feature that says so, and its largest value
 HALF_TURN = rigid(yaw_rotation(np.pi))
 
 
@@ -36,40 +41,53 @@ class View:
         return View(apply(transform, self.points), self.features, transform @ self.view_from_scan)
 
 
-def axis_frame(axis: Array) -> Array:
-    """The rotation that lays this unit direction along x, and keeps z as upright as it can."""
-    left = np.cross(np.eye(3)[2 if abs(axis[2]) < 0.9 else 0], axis)
-    left /= np.linalg.norm(left)
-    return np.stack([axis, left, np.cross(axis, left)])
-
-
-def _least_faced(normals: Array) -> Array:
-    axis = np.linalg.eigh((normals.T @ normals).astype(float))[1][:, 0]
-    return axis * np.sign(axis[np.argmax(np.abs(axis))])
-
-
 def _contrast(values: Array) -> Array:
     """Faint and strong stains look alike, down to the level of the noise."""
     return np.tanh(values / (3 * np.median(np.abs(values)) + 0.02))
 
 
-def _tunnel_view(cloud: Array, centre: Array, voxel: float) -> View | None:
-    local = cloud[:, :3] - centre
-    near = np.einsum("ij,ij->i", local, local) < (1.3 * REACH) ** 2
+def _budget(points: Array, along: Array, departure: Array, voxel: float) -> Array:
+    """Which voxels to keep: the nearest stretch of wall, and farther on what stands out from it."""
+    order = np.argsort(along, kind="stable")
+    count = min(MOST_WALL_POINTS, int((along < REACH).sum()))
+    beyond, marked = order[count:], points[departure > 0.3]
+    beside = Neighbours(marked).query(points[beyond], 1, 2.5 * voxel)[:, 0] < len(marked)
+    return np.sort(np.concatenate([order[:count], beyond[beside][:MOST_FAR_POINTS]]))
+
+
+def _tunnel_view(cloud: Array, centre: Array, config: ModelConfig) -> View | None:
+    voxel, viewpoint = config.voxel, centre * (np.linalg.norm(centre) > REACH)
+    local = cloud[:, :3] - viewpoint
+    near = np.einsum("ij,ij->i", local, local) < FIXTURE_REACH**2
     cloud, local = cloud.compress(near, axis=0), local.compress(near, axis=0)
     fine = voxel_means(local, voxel / 3)  # evens out the density within each voxel
-    points = voxel_means(fine, voxel)
-    if len(points) < FEWEST_POINTS:
+    if len(fine) < FEWEST_POINTS:
         return None
-    own = Planes.of_labels(fine, voxel_labels(fine, voxel)[0])
+    walls = Planes.of_labels(fine, voxel_labels(fine, 2 * voxel)[0])
+    flat = (walls.thickness < 0.3 * walls.width) & (walls.width > 0.3 * voxel)
+    tube = Tube.fitted(walls.centres[flat], walls.normals[flat])
+    rotation = axis_frame(tube.axis)
+
+    shade = wall_shade(cloud, tube.straightened(local))
+    shade = voxel_means(np.column_stack([local, shade]), voxel / 3)[:, 3]
+    departure = departures(tube.straightened(fine))
+    departure *= np.einsum("ij,ij->i", fine, fine) > OWN_BODY**2
+    pull = (1 + 9 * departure)[:, None]  # a voxel's point sits on its fixture, not on the wall
+    labels, count = voxel_labels(fine, voxel)
+    means = voxel_means(np.column_stack([fine, shade, pull, pull * fine]), voxel)
+    points, marked = means[:, 5:] / means[:, 4:5], np.zeros(count, np.float32)
+    np.maximum.at(marked, labels, departure.astype(np.float32))
+    kept = _budget(points, np.abs((points - (centre - viewpoint)) @ rotation[0]), marked, voxel)
+    if len(kept) < FEWEST_POINTS:
+        return None
+
+    own = Planes.of_labels(fine, labels)
+    points, shade, marked = points[kept], means[kept, 3], marked[kept]
     around = Neighbours(points).query(points, 20, 3 * voxel)
     wide = Planes.of_neighbours(points, around)
-    rotation = axis_frame(_least_faced(wide.normals[wide.thickness < 0.2 * wide.width]))
-
-    shade = wall_shade(cloud, apply(rigid(rotation), cloud[:, :3]))
-    shade = voxel_means(voxel_means(np.column_stack([local, shade]), voxel / 3), voxel)[:, 3]
-    towards_centre = -np.sign(np.einsum("ij,ij->i", wide.normals, points))
-    relief = towards_centre * np.einsum("ij,ij->i", wide.normals, points - wide.centres)
+    towards_sensor = -np.sign(np.einsum("ij,ij->i", wide.normals, points))
+    relief = towards_sensor * np.einsum("ij,ij->i", wide.normals, points - wide.centres)
+    facing = np.abs(own.normals @ rotation[0]) * np.minimum(own.width / (0.15 * voxel), 1)
     near_shade = neighbour_means(shade, around[:, :7])
     wide_shade = neighbour_means(neighbour_means(shade, around), around)
     features = np.column_stack(
@@ -77,16 +95,15 @@ def _tunnel_view(cloud: Array, centre: Array, voxel: float) -> View | None:
             np.ones(len(points)),
             2 * _contrast(shade - near_shade),
             2 * _contrast(near_shade - wide_shade),
-            np.tanh(own.thickness / (0.1 * voxel)),
-            2 * np.abs(own.normals @ rotation[0]) * np.minimum(own.width / (0.15 * voxel), 1),
+            np.tanh(own.thickness[kept] / (0.1 * voxel)),
+            2 * facing[kept],
             np.tanh(relief / (0.2 * voxel)),
+            FIXTURE_GAIN * marked,
         ]
     )
-    turned = (points @ rotation.T).astype(np.float32)
-    along = np.abs(turned[:, 0])
-    kept = np.sort(np.argsort(along, kind="stable")[: min(MOST_POINTS, int((along < REACH).sum()))])
     view_from_scan = rigid(rotation, -rotation @ centre)
-    return View(turned[kept], features[kept].astype(np.float32), view_from_scan)
+    turned = apply(view_from_scan, points + viewpoint)
+    return View(as_float32(turned), as_float32(features[:, : config.inputs]), view_from_scan)
 
 
 def _plain_view(cloud: Array, centre: Array, config: ModelConfig) -> View:
@@ -106,7 +123,7 @@ def view_of(cloud: Array, config: ModelConfig) -> View | None:
     view = (
         _plain_view(cloud, centre, config)
         if config.published
-        else _tunnel_view(cloud, centre, config.voxel)
+        else _tunnel_view(cloud, centre, config)
     )
     return view if view and roomy(view.points, config) else None
 

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
-from scipy import ndimage
 
 from tunnel_slam.geometry import Array
 from tunnel_slam.pointops import voxel_means
+from tunnel_slam.registration.cross_section import departures, turns
 from tunnel_slam.registration.lighting import wall_shade
 from tunnel_slam.registration.tube import Tube
 from tunnel_slam.tracking.cues import OWN_BODY
@@ -15,9 +14,7 @@ from tunnel_slam.tracking.cues import OWN_BODY
 PIXELS_PER_RADIUS = 36
 SMALLEST_PIXEL = 0.03  # metres; below it there is only range noise
 MOST_PIXELS = 1500  # along the axis, each way
-SECTORS = 96
-OUTLINE_SHARE = 0.3  # of the length that the sector's best-seen cell has
-STANDS_OUT = (0.03, 0.09)  # metres from the outline: from nothing to a whole fixture
+SECTORS, BEARINGS = 768, 180
 
 
 @dataclass(frozen=True)
@@ -45,41 +42,26 @@ class WallMarks:
             np.abs(straight[:, 1:] - centre) < 2.5 * radius
         ).all(1)
         cloud, straight = cloud.compress(kept, axis=0), straight.compress(kept, axis=0)
-        thinned = voxel_means(
-            np.column_stack([cloud[:, :3], wall_shade(cloud, straight)]), pixel / 2
-        )
-        straight = tube.straightened(thinned[:, :3]) - np.append(np.float32(0), centre)
-        fixtures = _fixtures(straight, pixel)
+        thinned = voxel_means(np.column_stack([cloud[:, :3], _stains(cloud, straight)]), pixel / 2)
+        straight = tube.straightened(thinned[:, :3])
+        fixtures = departures(straight)
+        straight[:, 1:] -= centre
         kept = (fixtures == 0) | (np.linalg.norm(thinned[:, :3], axis=1) > OWN_BODY)
         marks = np.column_stack([thinned[kept, 3], _relief(straight[kept]), fixtures[kept]])
         return cls(tube, thinned[kept, :3], marks, centre, radius, pixel, reach)
 
 
-def turns(section: Array, count: int) -> Array:
-    """Which of `count` sectors about the axis each (y, z) lies in."""
-    share = np.arctan2(section[:, 1], section[:, 0]) / (2 * np.pi) + 0.5
-    return (share * count).astype(np.int64) % count
+def _stains(cloud: Array, straight: Array) -> Array:
+    """Dirt on the sensor's window dims whole bearings, and would agree with itself."""
+    shade, bearings = wall_shade(cloud, straight), turns(cloud[:, :2], BEARINGS)
+    return shade - _means(bearings, shade.clip(-0.5, 0.5))
+
+
+def _means(labels: Array, values: Array) -> Array:
+    return (np.bincount(labels, values) / np.bincount(labels).clip(1))[labels]
 
 
 def _relief(straight: Array) -> Array:
     """How far each point lies outside the mean wall in its direction."""
-    sectors, radii = turns(straight[:, 1:], 8 * SECTORS), np.hypot(*straight[:, 1:].T)
-    return radii - (np.bincount(sectors, radii) / np.bincount(sectors).clip(1))[sectors]
-
-
-def _fixtures(straight: Array, pixel: float) -> Array:
-    """From 0 to 1. The outline is where the cross-section is occupied over much of the length."""
-    cell = pixel / 3
-    sites = voxel_means(straight * np.array([1 / 6, 1, 1]), cell)[:, 1:]
-    low = straight[:, 1:].min(0) - 2 * cell
-    cells, site_cells = (tuple(((v - low) / cell).astype(int).T) for v in (straight[:, 1:], sites))
-    length = np.zeros([indices.max() + 3 for indices in cells], np.float32)
-    np.add.at(length, site_cells, 1)
-    length = cv2.boxFilter(length, -1, (3, 3))[site_cells]
-    sectors, best = turns(sites, SECTORS), np.zeros(SECTORS)
-    np.maximum.at(best, sectors, length)
-    best = ndimage.maximum_filter1d(best, 3, mode="wrap")
-    off_outline = np.ones([indices.max() + 3 for indices in cells], np.uint8)
-    off_outline[tuple(k[length >= OUTLINE_SHARE * best[sectors]] for k in site_cells)] = 0
-    distance = cell * cv2.distanceTransform(off_outline, cv2.DIST_L2, 3)[cells]
-    return np.interp(distance, STANDS_OUT, (0, 1))
+    sectors, radii = turns(straight[:, 1:], SECTORS), np.hypot(*straight[:, 1:].T)
+    return radii - _means(sectors, radii)

@@ -10,13 +10,15 @@ from torch.nn import functional
 from tunnel_slam.geometry import Array, apply
 from tunnel_slam.pointops import Neighbours
 from tunnel_slam.registration.matcher import Comparison, Matcher
-from tunnel_slam.registration.pyramid import Pyramid
+from tunnel_slam.registration.pyramid import Pyramid, gather
+from tunnel_slam.registration.views import FIXTURE, FIXTURE_GAIN, View
 from tunnel_slam.training.pairs import Pair
 
 POSITIVE_OVERLAP = 0.1
 POSITIVE_MARGIN, NEGATIVE_MARGIN = 0.1, 1.4
 TRUE_PATCH_PAIRS = {"geotransformer": 48, "cofinet": 28}
 FALSE_SHARE = 0.25  # false patch pairs for each true one
+FIXTURE_WEIGHT = 8.0
 PARTNERS = 4
 
 
@@ -77,8 +79,14 @@ def _node_weights(target: Cover, source: Cover) -> Array:
     return weights
 
 
+def _salience(view: View, pyramid: Pyramid) -> Tensor:
+    """Patches x points, from 0 to 1: how clearly each point is on a fixture."""
+    marks = torch.as_tensor(view.features[:, FIXTURE:].sum(1) / FIXTURE_GAIN)
+    return gather(marks[:, None].to(pyramid.fine), pyramid.patches)[..., 0]
+
+
 def _patch_pairs(
-    model: Matcher, pair: Comparison, overlap: Array, rng: np.random.Generator
+    model: Matcher, pair: Comparison, overlap: Array, marked: Array, rng: np.random.Generator
 ) -> Array:
     """True pairs, and for our models false ones that the coarse stage would pass on.
 
@@ -89,6 +97,9 @@ def _patch_pairs(
     if config.published:
         return true_pairs[:128]
     count = TRUE_PATCH_PAIRS[config.method]
+    favoured = marked[tuple(true_pairs.T)]
+    favoured &= np.cumsum(favoured) <= count // 3
+    true_pairs = true_pairs[np.argsort(~favoured, kind="stable")]
     proposed = torch.stack(pair.best_nodes(config.node_matches), 1).cpu().numpy()
     false_pairs = rng.permutation(proposed[overlap[tuple(proposed.T)] == 0])
     return np.concatenate([true_pairs[:count], false_pairs[: int(FALSE_SHARE * count)]])
@@ -113,7 +124,9 @@ def losses(model: Matcher, pair: Pair, rng: np.random.Generator) -> tuple[Tensor
     else:
         coarse = circle_loss(compared.coarse, tensor(overlap), config.circle_scale)
 
-    chosen = _patch_pairs(model, compared, overlap, rng)
+    first, second = _salience(pair.target, target), _salience(pair.source, source)
+    marked = torch.outer(first.amax(1), second.amax(1)).cpu().numpy() > 0.1
+    chosen = _patch_pairs(model, compared, overlap, marked, rng)
     if not len(chosen):
         return coarse, coarse.new_zeros(())
     rows, columns = torch.as_tensor(chosen, device=device).T
@@ -124,4 +137,7 @@ def losses(model: Matcher, pair: Pair, rng: np.random.Generator) -> tuple[Tensor
     labels = functional.pad(close, (0, 1, 0, 1))
     labels[:, :-1, -1] = real_rows & ~close.any(2)
     labels[:, -1, :-1] = real_columns & ~close.any(1)
-    return coarse, _log_loss(model.assign(compared, rows, columns), labels)
+    # Fixtures are a few points in a thousand, and all there is on a wall without stains.
+    first, second = (functional.pad(marks, (0, 1)) for marks in (first[rows], second[columns]))
+    weights = labels * (1 + FIXTURE_WEIGHT * torch.maximum(first[:, :, None], second[:, None]))
+    return coarse, _log_loss(model.assign(compared, rows, columns), weights)

@@ -7,8 +7,9 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from tunnel_slam.geometry import Array, invert, rigid, rotation_exp
+from tunnel_slam.pointops import Neighbours
 from tunnel_slam.registration.model_config import ModelConfig
-from tunnel_slam.registration.views import CONTRAST, HALF_TURN, View, roomy
+from tunnel_slam.registration.views import CONTRAST, FIXTURE, HALF_TURN, View, roomy
 
 # Point density tells the model how far a patch is from the sensor. Trained on near pairs with whole
 # views, it learns to answer "nothing moved". Far pairs and cropped views take that shortcut away.
@@ -71,16 +72,19 @@ def _as_published(pair: Pair, config: ModelConfig, rng: np.random.Generator) -> 
 
 
 def _along_tunnel(pair: Pair, config: ModelConfig, rng: np.random.Generator) -> Pair:
-    """Mirror and roll the tunnel, invert or hide its stains, and crop and jolt each view."""
+    """Mirror and roll the tunnel, invert or hide its stains, and crop each view's wall and jolt it."""
     roll = rng.uniform(-np.pi, np.pi) if rng.random() < 0.1 else 0.0
     both = rigid(rotation_exp(np.array([roll, 0, 0])) * np.append(rng.choice([-1, 1], 2), 1))
-    gain = rng.choice([1.0, -1.0, 0.0], p=[0.48, 0.32, 0.2])
+    gain = rng.choice([1.0, -1.0, 0.0], p=[0.4, 0.27, 0.33])
 
     def change(view: View) -> View:
         jolt = rigid(rotation_exp(rng.normal(0, [0.03, 0.01, 0.01])), rng.uniform(-1.2, 1.2, 3))
         along = view.points[:, 0]
-        cuts = rng.uniform(0, min(MOST_CROPPED, np.ptp(along) / 4), 2)
-        kept = (along >= along.min() + cuts[0]) & (along <= along.max() - cuts[1])
+        low, high = np.quantile(along, [0.04, 0.96])
+        cuts = rng.uniform(0, min(MOST_CROPPED, (high - low) / 4), 2)
+        marked = view.points[view.features[:, FIXTURE:].any(1)]
+        kept = Neighbours(marked).query(view.points, 1, 2.5 * config.voxel)[:, 0] < len(marked)
+        kept |= (along >= low + cuts[0]) & (along <= high - cuts[1])
         features = view.features[kept]
         features[:, CONTRAST] *= gain
         return View(view.points[kept], features, view.view_from_scan).moved(jolt @ both)

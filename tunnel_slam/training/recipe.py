@@ -11,7 +11,7 @@ from tunnel_slam.registration.model_config import COMPACT, PUBLISHED
 from tunnel_slam.settings import Settings
 
 SCRATCH, SHIPPED = "scratch", "shipped"
-SCRATCH_STEPS, TUNING_STEPS = 12_000, 2000
+SCRATCH_STEPS, TUNING_STEPS = 8000, 2000
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Recipe:
     method: str | None = None
     start: str | None = None  # scratch, shipped, kitti, 3dmatch or a weights file
     steps: int | None = None
-    worlds: int = 480
+    worlds: int = 400
     poses: Path | None = None
     truth: Path | None = None
     lever_arm: tuple[float, float, float] | None = None
