@@ -1,4 +1,4 @@
-"""ATE of simulated drives that lose every sensor for two seconds, with and without the registrar."""
+"""ATE of simulated drives that lose all sensors for two seconds, with and without the registrar."""
 
 import argparse
 from itertools import product

@@ -80,7 +80,7 @@ def test_the_command_takes_any_format_and_scale_and_draws_the_pair(pairs, tmp_pa
 
 def test_weights_of_format_1_still_register(pairs):
     stored = Path(__file__).parent / "stored" / "weights_v1.safetensors"
-    assert load_model(stored).config == ModelConfig()
+    assert load_model(stored).config == ModelConfig(inputs=6)
     for source, target, truth in pairs[::6]:
         assert succeeded(register(source, target, "auto", False, stored).transform, truth)
 

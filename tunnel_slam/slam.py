@@ -4,7 +4,6 @@ import math
 import time
 from collections import Counter
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from tunnel_slam.registration.keyframe_links import KeyframeLinks
 from tunnel_slam.results import Estimate, Result
 from tunnel_slam.sensors import SECOND_NS, Image, ImuSample, Rig, Scan
 from tunnel_slam.settings import Settings
+from tunnel_slam.summary import summarise
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
 from tunnel_slam.tracking.recovery import Guess
 from tunnel_slam.tracking.shading import PreparedScan, Preparer
@@ -29,28 +29,6 @@ LEAST_INTERVAL_NS = SECOND_NS // 2000
 MOST_CAUSES = 5
 STEADY_CAMERA = 5  # scans in a row with a camera factor
 CAMERA_TOLERANCE = (0.15, math.radians(3))
-FACTORS = ("tracking", "registrar", "camera", "imu", "steady_motion")
-COUNTED = (
-    *("skipped_scans", "dropped_scans", "recovered_scans", "lost_scans"),
-    *("imu_samples", "skipped_imu_samples", "images", "skipped_images", "refuted_images"),
-)
-UNUSED = {
-    "imu": (
-        "imu_samples",
-        "the IMU gave no factor: check its mounting, and that it is on the LiDAR's clock",
-    ),
-    "camera": (
-        "images",
-        "the camera gave no factor: check its texture, calibration, mounting and clock",
-    ),
-}
-TROUBLES = {
-    "skipped_scans": "scan(s) were skipped: empty, unreadable or out of order",
-    "dropped_scans": "scan(s) were dropped because the node fell behind",
-    "lost_scans": "scan(s) could not be registered; their poses are predictions",
-    "degenerate_scans": "scan(s) had nothing but prediction along the axis; see sigma_along",
-    "solver_failures": "solver failure(s) were recovered from",
-}
 
 
 class Slam:
@@ -262,33 +240,16 @@ class Slam:
             list(self._logbook.estimates),
             np.isin(np.arange(len(states)), list(self._linked)),
             KeyframeMap(list(self._submaps.values()), poses),
-            self._summary(),
+            summarise(
+                self._logbook.estimates,
+                self._graph,
+                self.counts,
+                self.warnings,
+                self._seconds,
+                keyframes=len(self._submaps),
+                registrar_attempts=self._links.attempts if self._links else 0,
+            ),
         )
-
-    def _summary(self) -> dict[str, Any]:
-        estimates, graph = self._logbook.estimates, self._graph
-        degenerate = sum(estimate.degenerate for estimate in estimates)
-        counts = {name: self.counts[name] for name in COUNTED}
-        counts |= {"degenerate_scans": degenerate, "solver_failures": graph.failures}
-        warnings = self.warnings + [
-            f"{counts[name]} {meaning}" for name, meaning in TROUBLES.items() if counts[name]
-        ]
-        for cue, (received, hint) in UNUSED.items():
-            if counts[received] and not graph.factors[cue] and len(estimates) > 1:
-                warnings.append(hint)
-        milliseconds = 1000 * np.array(self._seconds)
-        return {
-            "scans": len(estimates),
-            "keyframes": len(self._submaps),
-            **counts,
-            "registrar_attempts": self._links.attempts if self._links else 0,
-            "factors": {cue: graph.factors[cue] for cue in FACTORS},
-            "timings": {
-                "scan_median_ms": round(float(np.median(milliseconds)), 1),
-                "scan_p99_ms": round(float(np.percentile(milliseconds, 99)), 1),
-            },
-            "warnings": warnings,
-        }
 
 
 def _along_from(seen: Array, tracked: Array, found: Alignment | None) -> Array:

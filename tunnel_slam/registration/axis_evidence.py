@@ -9,14 +9,19 @@ from scipy.ndimage import maximum_filter1d
 from tunnel_slam.geometry import Array
 from tunnel_slam.registration.mark_fit import mark_constraints
 from tunnel_slam.registration.sweep_fit import Constraints
-from tunnel_slam.registration.unrolled import FIXTURES, RELIEF, STAINS, Unrolled
+from tunnel_slam.registration.unrolled import BLOTCHES, FIXTURES, RELIEF, STAINS, Unrolled
 from tunnel_slam.registration.wall_marks import WallMarks
 
 SAME_PLACE = 4  # columns
 FAINTEST_PEAK = 0.04
 RIVAL = 0.5  # a second peak this high, relative to the first, makes the place ambiguous
 # For each kind of mark: the least correlation, and over how many tiles and places it is spread.
-PROOF = {STAINS: (0.12, 25.0, 3.5), RELIEF: (0.15, 20.0, 3.5), FIXTURES: (0.4, 3.0, 3.0)}
+PROOF = {
+    STAINS: (0.12, 25.0, 3.5),
+    BLOTCHES: (0.12, 25.0, 3.5),
+    RELIEF: (0.15, 20.0, 3.5),
+    FIXTURES: (0.4, 3.0, 3.0),
+}
 LEAST_STANDING = 0.3  # correlation beyond what a pattern that moves with the sensor explains
 
 
@@ -87,10 +92,9 @@ class AxisEvidence:
         moving = self._moving[place.heading]
         if abs(place.shift) <= SAME_PLACE:
             least = np.inf if place.kind == FIXTURES else LEAST_STANDING
-        stains_object = self._fixed.stained and moving.stained
-        if place.height - 2 * place.echo < least or (
-            stains_object and place.correlations[STAINS] < PROOF[STAINS][0]
-        ):
+        stained = self._fixed.patterned(STAINS) and moving.patterned(STAINS)
+        refuted = stained and place.correlations[STAINS] < PROOF[STAINS][0]
+        if refuted or place.height - 2 * place.echo < least:
             return False
         tiles, places = self._fixed.spread(moving, place.kind, place.shift)
         return tiles >= fewest_tiles and places >= fewest_places
@@ -111,8 +115,8 @@ class AxisEvidence:
     def constraints(self, place: Place, transform: Array) -> list[Constraints]:
         """What the marks that agree at `place` ask of a pose next to it."""
         moving, heights = Unrolled.of(self._source, self._target, transform), place.correlations
+        agreeing = np.flatnonzero(heights >= RIVAL * heights.max())
         return [
             mark_constraints(self._fixed, moving, kind, self._target, transform)
-            for kind in PROOF
-            if heights[kind] >= RIVAL * heights.max()
+            for kind in sorted({STAINS if kind == BLOTCHES else int(kind) for kind in agreeing})
         ]

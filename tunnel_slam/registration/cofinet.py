@@ -62,6 +62,7 @@ class Exchange(nn.Module):
 
 class CoFiNet(Matcher):
     estimator = "ransac"
+    telling_confidence = 0.04
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)

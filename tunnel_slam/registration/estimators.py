@@ -1,14 +1,17 @@
 """Poses from putative point matches."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.ndimage import convolve1d
 
 from tunnel_slam.geometry import Array, apply, procrustes, rigid
 from tunnel_slam.pointops import as_float32, evenly, kernel
+from tunnel_slam.registration.cross_section import turns
 
 REFITS = 5
 CONFIDENCE_POWER = 3
+SECTORS = 6
 
 
 @kernel
@@ -49,7 +52,7 @@ class Matches:
 @dataclass(frozen=True)
 class Hypothesis:
     transform: Array
-    score: float  # the weight of the matches that it explains
+    score: float  # how well the matches back it
 
 
 @kernel
@@ -101,22 +104,29 @@ def local_to_global(matches: Matches, radius: float) -> Hypothesis | None:
     )
 
 
-def slide_to_confident(matches: Matches, transform: Array, radius: float) -> Hypothesis:
+def slide_to_confident(
+    matches: Matches, transform: Array, radius: float, telling: float
+) -> Hypothesis:
     """Keep the fit across the x axis, and let the confident matches choose the place along it.
 
-    In a tunnel, thousands of vague matches on the bare wall agree that nothing has moved.
+    In a tunnel, thousands of vague matches on the bare wall agree that nothing has moved. And a row
+    of blocks agrees at each period, so a sector's votes count ever less beyond one `telling` match.
     """
-    sharpened = Matches(matches.source, matches.target, matches.weights**CONFIDENCE_POWER)
+    sharpened = replace(matches, weights=(matches.weights / telling) ** CONFIDENCE_POWER)
     misses = matches.target - apply(transform, matches.source)
     across = np.hypot(misses[:, 1], misses[:, 2]) < radius
     if not across.any():
         return Hypothesis(transform, 0.0)
+    section = matches.target[:, 1:]
+    sectors = turns(section[across] - (section.min(0) + section.max(0)) / 2, SECTORS)
     step, along = radius / 7, misses[across, 0]
-    votes = np.bincount(((along - along.min()) / step).astype(int), sharpened.weights[across])
-    smooth = np.convolve(votes, np.exp(-0.5 * np.square(np.arange(-9, 10) / 3)))[9:-9]
-    slid = rigid(None, (along.min() + (smooth.argmax() + 0.5) * step, 0, 0)) @ transform
-    refitted = _refit(matches, slid, radius, rounds=1).transform
-    return Hypothesis(refitted, float(sharpened.weights @ matches.inliers(refitted, radius)))
+    bins = ((along - along.min()) / step).astype(int)
+    votes = np.zeros((SECTORS, bins.max() + 1))
+    np.add.at(votes, (sectors, bins), sharpened.weights[across])
+    bell = np.exp(-0.5 * np.square(np.arange(-9, 10) / 3))
+    backing = np.log1p(convolve1d(votes, bell, mode="constant")).sum(0)
+    slid = rigid(None, (along.min() + (backing.argmax() + 0.5) * step, 0, 0)) @ transform
+    return Hypothesis(_refit(matches, slid, radius, rounds=1).transform, float(backing.max()))
 
 
 def ransac(matches: Matches, radius: float, keep: int, trials: int) -> list[Hypothesis]:

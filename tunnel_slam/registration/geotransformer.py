@@ -17,6 +17,7 @@ from tunnel_slam.registration.sinkhorn import assignment
 
 class GeoTransformer(Matcher):
     estimator = "lgr"
+    telling_confidence = 0.45
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)

@@ -18,6 +18,7 @@ from tunnel_slam.registration.matcher import Encoded, Matcher
 from tunnel_slam.registration.views import HALF_TURN, View, view_of
 
 RANSAC_TRIALS = 50_000
+MORE_NODES = 1.75  # in a tunnel, so that a row of like fixtures does not crowd out the other rows
 
 
 @dataclass
@@ -65,7 +66,7 @@ class LearnedRegistrar:
             found = next(iter(ransac(matches, radius, 1, RANSAC_TRIALS)), None)
         if found is None or config.published:
             return found
-        return slide_to_confident(matches, found.transform, radius)
+        return slide_to_confident(matches, found.transform, radius, self.model.telling_confidence)
 
     @torch.inference_mode()
     def guesses(
@@ -83,6 +84,7 @@ class LearnedRegistrar:
         if not (source.views and target.views):
             return []
         target_from_view = invert(target.views[0].view_from_scan)
+        config = self.model.config
         ways, found = list(range(len(source.views))), []
         if facing is not None:
             turns = [
@@ -94,7 +96,8 @@ class LearnedRegistrar:
                 self._encoding(source, way),
                 self._encoding(target, 0),
                 estimator or self.model.estimator,
-                node_matches or self.model.config.node_matches,
+                node_matches
+                or round(config.node_matches * (1 if config.published else MORE_NODES)),
             ):
                 transform = target_from_view @ best.transform @ source.views[way].view_from_scan
                 found.append(Hypothesis(transform, best.score))

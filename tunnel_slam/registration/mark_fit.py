@@ -21,7 +21,7 @@ PATCH = (3, 24)  # pixels round and along the tunnel
 def _slopes(wall: Unrolled, kind: int, smoothing: float) -> Array:
     """Along and round the tunnel. What runs its length says nothing, so it is left out."""
     image = blur(wall.images[kind] * wall.seen, smoothing, smoothing)
-    return np.stack(np.gradient(image / (blur(wall.seen, smoothing, smoothing) + 1e-3))[::-1])
+    return np.array(np.gradient(image / (blur(wall.seen, smoothing, smoothing) + 1e-3)))[::-1]
 
 
 def _pixels_per_metre(points: Array, host: WallMarks, transform: Array, rows: int) -> Array:
@@ -66,9 +66,7 @@ def mark_constraints(
     points = moving.points[:, row, column].T.astype(float)
     steps = _pixels_per_metre(points, host, host_from_moving, rows)
     start = np.column_stack([column + fixed.half - moving.half + shift, row])
-    values, their_values = (
-        (w.whole if kind == STAINS else w.images)[kind] for w in (fixed, moving)
-    )
+    values, their_values = (w.shade if kind == STAINS else w.images[kind] for w in (fixed, moving))
     rises = np.gradient(values, axis=1)
     groups = [row // PATCH[0] * width + column // PATCH[1]] if kind == STAINS else []
     if kind == STAINS:

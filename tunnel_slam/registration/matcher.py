@@ -47,6 +47,7 @@ class Comparison:
 
 class Matcher(nn.Module, ABC):
     estimator: str  # the one that its paper uses
+    telling_confidence: float  # that of a point match which is worth trusting
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()

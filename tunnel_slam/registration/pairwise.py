@@ -64,7 +64,9 @@ class _Cloud:
 
     @cached_property
     def frame(self) -> Frame:
-        return unorganised_frame(self.cloud[:, :3], None)
+        """A survey of a long tunnel needs the detail of its width, not of its length."""
+        width = np.sqrt(np.linalg.eigvalsh(np.cov(evenly(self.cloud, 2003)[:, :3].T))[1].clip(0))
+        return unorganised_frame(self.cloud[:, :3], None, widest=3 * width)
 
     @cached_property
     def surface(self) -> Surface:

@@ -10,9 +10,9 @@ from tunnel_slam.geometry import Array, apply
 from tunnel_slam.registration.cross_section import turns
 from tunnel_slam.registration.wall_marks import WallMarks
 
-STAINS, RELIEF, FIXTURES = range(3)
+STAINS, RELIEF, FIXTURES, BLOTCHES = range(4)  # blotches: the stains between rings and fixtures
 # Weaker marks count for little: the logarithm of reflectivity, metres, and the share of the wall.
-FAINTEST = np.array([0.006, 0.008, 0.01], np.float32)
+FAINTEST = np.array([0.006, 0.008, 0.01, 0.006], np.float32)
 DETAIL, BACKGROUND = 0.9, 6.0  # pixels
 LEAST_OVERLAP = 0.15
 UNSHARED = 0.15
@@ -34,12 +34,25 @@ def _sliding_sums(first: Array, second: Array) -> Array:
     return fft.irfft(spectrum, size)[..., :count]
 
 
+def _tamed(image: Array, seen: Array, faintest: float) -> Array:
+    """A few bright or deep things must not drown the pattern that covers the wall."""
+    limit = 3 * np.median(np.abs(image[seen >= seen.max() / 2])) + faintest
+    return limit * np.tanh(image / limit)
+
+
+def _blotches(shade: Array, bare: Array) -> Array:
+    """The shade of the bare wall, less what runs round the tunnel or along it."""
+    for along, around in ((0.01, BACKGROUND), (BACKGROUND, 0.01)):
+        shade = shade - blur(shade * bare, along, around) / (blur(bare, along, around) + 1e-6)
+    return shade * (bare > 0)
+
+
 @dataclass(frozen=True)
 class Unrolled:
     """Rows go round the tunnel and columns along it, with the sensor in the middle one."""
 
-    images: Array  # stains, relief and fixtures; zero where unseen
-    whole: Array  # the same with their broad background
+    images: Array  # one for each kind of mark; zero where unseen
+    shade: Array  # the stains with their broad background
     seen: Array  # 0 to 1
     points: Array  # images of x, y and z in the cloud's own frame
     station: float  # of the sensor along the host's axis, in metres
@@ -63,24 +76,24 @@ class Unrolled:
         weights = np.sqrt(np.minimum(counts / 3, 1))
         cover, broad = blur(weights, DETAIL, DETAIL), blur(weights, BACKGROUND, DETAIL)
         seen = np.clip((cover - 0.15) / 0.5, 0, 1)
-        images, whole = [], []
-        for kind, marks in enumerate(wall.marks.T):
-            weighted = sums(marks) / np.maximum(counts, 1) * weights
-            image = blur(weighted, DETAIL, DETAIL) / (cover + 1e-6)
-            whole.append(image.copy())
-            if kind == FIXTURES:
-                image -= (image * seen).sum(1, keepdims=True) / (seen.sum(1, keepdims=True) + 1e-6)
-            else:
-                image -= blur(weighted, BACKGROUND, DETAIL) / (broad + 1e-6)
-                # A few bright or deep things must not drown the pattern that covers the wall.
-                usual = np.median(np.abs(image[seen >= seen.max() / 2]))
-                limit = 3 * usual + FAINTEST[kind]
-                image = limit * np.tanh(image / limit)
-            images.append(image * (seen > 0))
+        means = [sums(marks) / np.maximum(counts, 1) * weights for marks in wall.marks.T]
+        whole = [blur(mean, DETAIL, DETAIL) / (cover + 1e-6) for mean in means]
+        stains, relief = (
+            whole[kind] - blur(means[kind], BACKGROUND, DETAIL) / (broad + 1e-6)
+            for kind in (STAINS, RELIEF)
+        )
+        fixtures = whole[FIXTURES]
+        row_means = (fixtures * seen).sum(1, keepdims=True) / (seen.sum(1, keepdims=True) + 1e-6)
+        images = [
+            _tamed(stains, seen, FAINTEST[STAINS]),
+            _tamed(relief, seen, FAINTEST[RELIEF]),
+            fixtures - row_means,
+            _tamed(_blotches(whole[STAINS], seen * (fixtures < 0.02)), seen, FAINTEST[BLOTCHES]),
+        ]
         points = np.stack([blur(sums(values), DETAIL, DETAIL) for values in wall.points.T])
         return cls(
-            np.stack(images),
-            np.stack(whole),
+            np.stack(images) * (seen > 0),
+            whole[STAINS],
             seen,
             points / (blur(counts, DETAIL, DETAIL) + 1e-9),
             station,
@@ -90,10 +103,9 @@ class Unrolled:
     def half(self) -> int:
         return self.seen.shape[1] // 2
 
-    @property
-    def stained(self) -> bool:
-        """Unlike noise, stains are still alike a few rows away."""
-        image = self.images[STAINS] * self.seen
+    def patterned(self, kind: int) -> bool:
+        """Unlike noise, a pattern is still alike a few rows away."""
+        image = self.images[kind] * self.seen
         return bool((image[3:] * image[:-3]).sum() > 0.35 * np.square(image).sum())
 
     def mirrored(self) -> "Unrolled":

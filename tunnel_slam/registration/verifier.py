@@ -20,7 +20,7 @@ RIVAL = 0.8  # a different pose with this share of the best one's overlap
 SAME_TURN = math.radians(3)
 MODEL_ERROR = 0.5  # metres along a direction that the surfaces leave free
 FARTHEST_FROM_PEAK = 2.5  # pixels
-TRUST = np.array([2.0, 1.0, 1.0])  # in stains, relief and fixtures, which are few and alike
+TRUST = np.array([1.0, 1.0, 1.0, 2.0])  # in each kind of mark; blotches alone do not repeat
 LEAST_SIGMAS = np.repeat([0.0003, 0.002], 3)  # radians and metres; beam biases do not average out
 NO_PLACE = "ambiguous: nothing singles out one place along the tunnel"
 NO_OVERLAP = "the clouds overlap too little at any pose found"
@@ -105,7 +105,7 @@ def _headings(
     def add(start: Array) -> None:
         if any(separation(start, fit.transform)[1] < math.pi / 4 for fit in found):
             return
-        if (fit := _fit(source, target, start)) and fit.support >= LEAST_OVERLAP:
+        if fit := _fit(source, target, start):
             found.append(fit)
 
     for guess in guesses:

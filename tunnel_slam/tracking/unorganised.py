@@ -47,11 +47,11 @@ def _gradients(points: Array, shade: Array, around: Array) -> Array:
     return np.einsum("nki,nk->ni", offsets, shade[near]) / spread[:, None]
 
 
-def unorganised_frame(points: Array, reflectivity: Array | None) -> Frame:
-    """The frame of N x 3 finite points, thinned to suit the size of the scene."""
+def unorganised_frame(points: Array, reflectivity: Array | None, widest: float = np.inf) -> Frame:
+    """The frame of N x 3 finite points, thinned to suit the scene, as if at most `widest` away."""
     typical = float(np.median(np.linalg.norm(evenly(points, 2003), axis=1))) if len(points) else 1.0
     typical = max(typical, 1e-3)
-    spacing = typical / VOXELS_PER_RANGE
+    spacing = max(min(typical, widest), 1e-3) / VOXELS_PER_RANGE
     logarithm = log_reflectivity(reflectivity)
     thinned = voxel_means(
         points if logarithm is None else np.column_stack([points, logarithm]), spacing

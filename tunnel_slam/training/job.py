@@ -1,5 +1,6 @@
 """A whole training: data in, a weights file out. It can stop and resume."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from torch import Tensor
 from tunnel_slam.errors import InputError, OutputError
 from tunnel_slam.formats.atomic import atomic, refuse_existing
 from tunnel_slam.progress import Progress, silent
-from tunnel_slam.registration.checkpoint import best_device, save_model
+from tunnel_slam.registration.authors import AUTHORS_SUFFIXES
+from tunnel_slam.registration.checkpoint import FORMAT_VERSION, best_device, save_model
 from tunnel_slam.registration.matcher import Matcher
 from tunnel_slam.training.loop import Trainer, successes
 from tunnel_slam.training.pairs import Split
@@ -28,7 +30,13 @@ def _state_path(out: Path) -> Path:
 
 
 def _saved_state(out: Path, identity: str, resume: bool) -> dict[str, Tensor] | None:
+    """Also refuses, before any work, a name that could not be written or read back."""
     path = _state_path(out)
+    if out.suffix.lower() in AUTHORS_SUFFIXES:
+        raise OutputError(f"weights are written as safetensors; name them {out.stem}.safetensors")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(out.parent, os.W_OK):
+        raise OutputError(f"{out.parent} is not writable")
     if not resume:
         if path.exists():
             raise OutputError(
@@ -76,9 +84,8 @@ def train(
     """Write the weights to `out` at every checkpoint. False if `interrupted` ended it early."""
     with joined_team() as team:
         say = tell if team.leads else lambda _: None
-        identity = f"{recipe} on {team.size}"
+        identity = f"format {FORMAT_VERSION}: {recipe} on {team.size}"
         state = team.from_leader(lambda: _saved_state(out, identity, resume))
-        out.parent.mkdir(parents=True, exist_ok=True)
         torch.manual_seed(0)
         model = recipe.first_model().to(best_device())
         trainer = Trainer(model, recipe.total_steps, recipe.learning_rate(model), team)

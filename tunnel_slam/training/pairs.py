@@ -72,7 +72,7 @@ def _as_published(pair: Pair, config: ModelConfig, rng: np.random.Generator) -> 
 
 
 def _along_tunnel(pair: Pair, config: ModelConfig, rng: np.random.Generator) -> Pair:
-    """Mirror and roll the tunnel, invert or hide its stains, and crop each view's wall and jolt it."""
+    """Mirror and roll the tunnel, invert or hide its stains, and crop and jolt each view."""
     roll = rng.uniform(-np.pi, np.pi) if rng.random() < 0.1 else 0.0
     both = rigid(rotation_exp(np.array([roll, 0, 0])) * np.append(rng.choice([-1, 1], 2), 1))
     gain = rng.choice([1.0, -1.0, 0.0], p=[0.4, 0.27, 0.33])
