@@ -33,7 +33,6 @@ def metro(seed):
         lane_lines=False,
         joint_spacing=RING,
         fixtures=(*bosses, *brackets),
-        laser_stains=0.05,
     )
 
 

@@ -1,5 +1,6 @@
 """Time and peak memory of `tunnel-slam register`, from one scan to ten million points."""
 
+import json
 import os
 import subprocess
 import tempfile
@@ -11,7 +12,7 @@ import open3d as o3d
 from common import FIRST_SEED, command, in_parallel, print_header, print_row
 
 from tunnel_slam.formats.clouds import write_laz
-from tunnel_slam.geometry import apply, from_vector
+from tunnel_slam.geometry import apply, from_vector, separation
 from tunnel_slam.simulation.stations import scan_pairs, scattered_scans
 from tunnel_slam.simulation.tunnel import coripe_like
 
@@ -44,8 +45,9 @@ def write_clouds(folder):
         cloud = cloud[np.linspace(0, len(cloud) - 1, 10_000_000).astype(int)]
         for suffix, write in WRITERS.items():
             write(folder / f"survey{index}.{suffix}", cloud)
-    for index, cloud in enumerate(scan_pairs(coripe_like(FIRST_SEED), 4)[0][:2]):
-        np.save(folder / f"scan{index}.npy", cloud)
+    pair = scan_pairs(coripe_like(FIRST_SEED), 4)[0]
+    for name, values in zip(("scan0", "scan1", "truth"), pair, strict=True):
+        np.save(folder / f"{name}.npy", values)
     return []
 
 
@@ -53,7 +55,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         in_parallel(write_clouds, [folder])  # a child's peak memory starts at its parent's
-        print_header("clouds", "method", "s", "peak (GB)", "result")
+        print_header("clouds", "method", "s", "peak (GB)", "error (m)", "accepted")
         jobs = [("scan", "npy", "auto"), *(("survey", suffix, "auto") for suffix in WRITERS)]
         for stem, suffix, method in [
             *jobs,
@@ -61,17 +63,20 @@ def main():
             ("survey", "npy", "fpfh"),
         ]:
             files, began = [folder / f"{stem}{k}.{suffix}" for k in (0, 1)], time.perf_counter()
-            with subprocess.Popen(
-                command("register", *files, "--method", method), stdout=subprocess.PIPE, text=True
-            ) as child:
-                verdict = child.stdout.read().splitlines()[-1].partition(": ")[2].partition(",")[0]
+            line = command("register", *files, "--method", method, "--json")
+            with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as child:
+                found = json.load(child.stdout)
                 peak = os.wait4(child.pid, 0)[2].ru_maxrss / 1e6
+            seconds = time.perf_counter() - began
+            truth = np.load(folder / "truth.npy") if stem == "scan" else MOVE
+            error = separation(np.array(found["transform"]), truth)[0]
             print_row(
                 f"{stem}, {suffix}",
                 method,
-                f"{time.perf_counter() - began:.1f}",
+                f"{seconds:.1f}",
                 f"{peak:.2f}",
-                verdict,
+                f"{error:.3f}",
+                found["accepted"],
             )
 
 

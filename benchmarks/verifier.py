@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 from common import FIRST_SEED, in_parallel, print_header, print_row
+from fine_tuning import metro
 
 from tunnel_slam import register
 from tunnel_slam.geometry import invert
@@ -31,6 +32,8 @@ TUNNELS = {
     "irregular fixtures": lambda seed: stainless(seed, jitter=0.3),
     APART: lambda seed: stainless(seed, jitter=0.3),
     "faint stains (3 %)": lambda seed: replace(coripe_like(seed), laser_stains=0.03),
+    "metro": metro,
+    "metro without stains": lambda seed: replace(metro(seed), laser_stains=0.0),
     "any simulated tunnel": random_tunnel,
 }
 

@@ -244,7 +244,7 @@ def test_an_imported_model_computes_what_the_paper_describes(tmp_path):
 def test_an_imported_model_can_be_tuned_saved_and_used(tmp_path):
     model, cloud = load_model(checkpoint(tmp_path, "kitti")[0]), bumpy(3, 8.0)
     view, before = view_of(cloud, model.config), model.project_in.weight.clone()
-    assert np.isfinite(Trainer(model, 2, 1e-4, Team()).step([Pair(view, view, np.eye(4))]))
+    assert np.isfinite(Trainer(model, 2, True, Team()).step([Pair(view, view, np.eye(4))]))
     assert not torch.equal(model.project_in.weight, before)
     save_model(model, tmp_path / "tuned.safetensors")
     found = register(cloud, cloud, "geotransformer", False, tmp_path / "tuned.safetensors")

@@ -49,7 +49,7 @@ def test_training_lowers_both_losses(method):
     model = new_model(COMPACT[method])
     pair = pairs_within(world_scans(3, model.config), PAIR_DISTANCE)[0]
     trainer, seen = (
-        Trainer(model, 40, 1e-3, Team()),
+        Trainer(model, 40, False, Team()),
         augment(pair, model.config, np.random.default_rng(0)),
     )
     before = torch.stack(losses(model, seen, np.random.default_rng(0)))

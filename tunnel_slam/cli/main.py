@@ -1,5 +1,6 @@
 """The `tunnel-slam` command. Each verb imports its work late, so that `--help` is instant."""
 
+import os
 import sys
 
 import typer
@@ -7,6 +8,8 @@ import typer
 from tunnel_slam.cli import demo, evaluate, register, run, simulate, train
 from tunnel_slam.errors import TunnelSlamError
 from tunnel_slam.process import tune_for_tracking
+
+MOST_THREADS = 8
 
 app = typer.Typer(
     help="LiDAR SLAM that holds the distance along smooth tunnels.",
@@ -24,6 +27,8 @@ app.command()(train.train)
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["train"]:  # the one job whose arrays gain from threads
+        os.environ.setdefault("OMP_NUM_THREADS", str(min(os.cpu_count() or 1, MOST_THREADS)))
     if sys.argv[1:2] in (["run"], ["demo"], ["train"], ["register"]):
         tune_for_tracking()
     try:

@@ -23,7 +23,7 @@ def train(
         ),
     ] = None,
     steps: Annotated[
-        int | None, Option(min=1, help="Default: 8,000 from scratch, 2,000 to fine-tune.")
+        int | None, Option(min=1, help="Default: 8,000 from scratch, 1,500 to fine-tune.")
     ] = None,
     worlds: Annotated[int, Option(min=1, max=10_000, help="Simulated tunnels to train on.")] = 400,
     poses: Annotated[

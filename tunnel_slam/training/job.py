@@ -88,7 +88,7 @@ def train(
         state = team.from_leader(lambda: _saved_state(out, identity, resume))
         torch.manual_seed(0)
         model = recipe.first_model().to(best_device())
-        trainer = Trainer(model, recipe.total_steps, recipe.learning_rate(model), team)
+        trainer = Trainer(model, recipe.total_steps, recipe.tunes, team)
 
         def prepared(share: float) -> None:
             if interrupted():

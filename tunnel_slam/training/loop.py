@@ -14,6 +14,7 @@ from tunnel_slam.training.losses import losses
 from tunnel_slam.training.pairs import Pair, augment
 from tunnel_slam.training.team import Team
 
+LEARNING_RATE, PUBLISHED_RATE = 1e-3, 1e-4
 WARM_UP_STEPS = 100
 SUCCESS = (0.3, math.radians(3))
 
@@ -30,9 +31,10 @@ class Trainer:
     A step depends only on its number and on `state`, so a resumed run ends as an unbroken one.
     """
 
-    def __init__(self, model: Matcher, steps: int, learning_rate: float, team: Team) -> None:
+    def __init__(self, model: Matcher, steps: int, tuning: bool, team: Team) -> None:
         self.model, self.steps, self.done = model, steps, 0
-        self._learning_rate, self._team = learning_rate, team
+        self._tuning, self._team = tuning, team
+        self._learning_rate = PUBLISHED_RATE if model.config.published else LEARNING_RATE
         self._optimiser = torch.optim.Adam(model.parameters(), weight_decay=1e-6, fused=True)
 
     def _share_gradients(self) -> None:
@@ -51,7 +53,7 @@ class Trainer:
             (1 + math.cos(math.pi * self.done / (self.steps + 1))) / 2,
         )
         pair = augment(pairs[rng.integers(len(pairs))], self.model.config, rng)
-        coarse, fine = losses(self.model, pair, rng)
+        coarse, fine = losses(self.model, pair, rng, self._tuning)
         self._optimiser.zero_grad()
         (coarse + fine).backward()
         self._share_gradients()

@@ -16,8 +16,9 @@ from tunnel_slam.training.pairs import Pair
 
 POSITIVE_OVERLAP = 0.1
 POSITIVE_MARGIN, NEGATIVE_MARGIN = 0.1, 1.4
-TRUE_PATCH_PAIRS = {"geotransformer": 48, "cofinet": 28}
-FALSE_SHARE = 0.25  # false patch pairs for each true one
+PATCH_PAIRS = {"geotransformer": 60, "cofinet": 35}
+# In fine-tuning, the model's own mistakes on the user's tunnel have the most to teach.
+TRUE_SHARE, TRUE_SHARE_IN_TUNING = 0.8, 0.5
 FIXTURE_WEIGHT = 8.0
 PARTNERS = 4
 
@@ -86,7 +87,12 @@ def _salience(view: View, pyramid: Pyramid) -> Tensor:
 
 
 def _patch_pairs(
-    model: Matcher, pair: Comparison, overlap: Array, marked: Array, rng: np.random.Generator
+    model: Matcher,
+    pair: Comparison,
+    overlap: Array,
+    marked: Array,
+    tuning: bool,
+    rng: np.random.Generator,
 ) -> Array:
     """True pairs, and for our models false ones that the coarse stage would pass on.
 
@@ -96,16 +102,19 @@ def _patch_pairs(
     true_pairs = rng.permutation(np.argwhere(overlap > POSITIVE_OVERLAP))
     if config.published:
         return true_pairs[:128]
-    count = TRUE_PATCH_PAIRS[config.method]
+    total = PATCH_PAIRS[config.method]
+    count = round(total * (TRUE_SHARE_IN_TUNING if tuning else TRUE_SHARE))
     favoured = marked[tuple(true_pairs.T)]
     favoured &= np.cumsum(favoured) <= count // 3
     true_pairs = true_pairs[np.argsort(~favoured, kind="stable")]
     proposed = torch.stack(pair.best_nodes(config.node_matches), 1).cpu().numpy()
     false_pairs = rng.permutation(proposed[overlap[tuple(proposed.T)] == 0])
-    return np.concatenate([true_pairs[:count], false_pairs[: int(FALSE_SHARE * count)]])
+    return np.concatenate([true_pairs[:count], false_pairs[: total - count]])
 
 
-def losses(model: Matcher, pair: Pair, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+def losses(
+    model: Matcher, pair: Pair, rng: np.random.Generator, tuning: bool = False
+) -> tuple[Tensor, Tensor]:
     """The coarse and the fine loss of one pair."""
     config, device, truth = model.config, model.dustbin.device, pair.view_transform
     compared = model.compare(model.encode(pair.target), model.encode(pair.source))
@@ -126,7 +135,7 @@ def losses(model: Matcher, pair: Pair, rng: np.random.Generator) -> tuple[Tensor
 
     first, second = _salience(pair.target, target), _salience(pair.source, source)
     marked = torch.outer(first.amax(1), second.amax(1)).cpu().numpy() > 0.1
-    chosen = _patch_pairs(model, compared, overlap, marked, rng)
+    chosen = _patch_pairs(model, compared, overlap, marked, tuning, rng)
     if not len(chosen):
         return coarse, coarse.new_zeros(())
     rows, columns = torch.as_tensor(chosen, device=device).T

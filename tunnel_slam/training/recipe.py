@@ -11,7 +11,7 @@ from tunnel_slam.registration.model_config import COMPACT, PUBLISHED
 from tunnel_slam.settings import Settings
 
 SCRATCH, SHIPPED = "scratch", "shipped"
-SCRATCH_STEPS, TUNING_STEPS = 8000, 2000
+SCRATCH_STEPS, TUNING_STEPS = 8000, 1500
 
 
 @dataclass(frozen=True)
@@ -41,18 +41,15 @@ class Recipe:
         return self.start or (SHIPPED if self.data else SCRATCH)
 
     @property
-    def _tunes(self) -> bool:
+    def tunes(self) -> bool:
         return self._start not in (SCRATCH, *PUBLISHED)
 
     @property
     def total_steps(self) -> int:
-        return self.steps or (TUNING_STEPS if self._tunes else SCRATCH_STEPS)
+        return self.steps or (TUNING_STEPS if self.tunes else SCRATCH_STEPS)
 
     def first_model(self) -> Matcher:
-        if not self._tunes:
+        if not self.tunes:
             return new_model(PUBLISHED.get(self._start) or COMPACT[self.method or "geotransformer"])
         weights = None if self._start == SHIPPED else Path(self._start)
         return LearnedRegistrar.load(self.method or "auto", weights).model
-
-    def learning_rate(self, model: Matcher) -> float:
-        return 1e-4 if model.config.published else 7e-4 if self._tunes else 1e-3
