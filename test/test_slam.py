@@ -13,7 +13,7 @@ from tunnel_slam.graph import smoother
 from tunnel_slam.registration.worker import shared_worker
 from tunnel_slam.simulation.drive import START_NS, Drive
 from tunnel_slam.simulation.motion import DriveSpec
-from tunnel_slam.simulation.tunnel import coripe_like
+from tunnel_slam.simulation.tunnel import Fixtures, coripe_like
 
 NO_REGISTRAR = {"registrar.enabled": False}
 
@@ -76,6 +76,15 @@ def test_only_the_registrar_finds_a_robot_that_moved_during_a_hole():
     assert worst_error(play(kept, drive.rig).trajectory, drive) < 0.05
     without = play(kept, drive.rig, **NO_REGISTRAR)
     assert 1 < abs(errors(without.trajectory, drive)[-1, 0]) < 3 * without.estimates[-1].sigma_along
+
+
+def test_a_hole_among_periodic_fixtures_is_never_bridged_wrongly():
+    blocks = (Fixtures(0.1, (0.3, 0.3, 0.3), 1.5),)
+    tunnel = replace(coripe_like(107), laser_stains=0.0, fixtures=blocks)
+    drive = Drive(tunnel, DriveSpec(5.0, 2.0), image_size=None)
+    kept = [r for _, r in drive.readings() if not 0.4e9 < r.stamp_ns - START_NS < 3.2e9]
+    result = play(kept, drive.rig)
+    assert abs(errors(result.trajectory, drive)[-1, 0]) < 3 * result.estimates[-1].sigma_along
 
 
 def test_bad_scans_are_skipped_and_counted(short_drive, readings):

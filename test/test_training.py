@@ -14,7 +14,7 @@ from tunnel_slam.geometry import apply, invert
 from tunnel_slam.progress import silent
 from tunnel_slam.registration.checkpoint import load_model, new_model
 from tunnel_slam.registration.model_config import COMPACT, ModelConfig
-from tunnel_slam.simulation.drive import Drive
+from tunnel_slam.simulation.drive import START_NS, Drive
 from tunnel_slam.simulation.motion import DriveSpec
 from tunnel_slam.simulation.stations import PAIR_DISTANCE, scattered_scans
 from tunnel_slam.simulation.tunnel import coripe_like
@@ -109,13 +109,34 @@ def test_no_piece_of_wall_is_in_both_training_and_validation(folder):
     assert chainages(split.training).max() < chainages(split.validation).min() + 0.5
 
 
+def longest_stretch(bag, **options):
+    recipe = Recipe(bag, settings=Settings.of({"registrar.enabled": False}), **options)
+    scans = max(tracked_poses(bag, recipe, ModelConfig(), print, silent), key=len)
+    return np.array([scan.world_from_scan[:3, 3] for scan in scans])
+
+
+def test_the_station_corrects_the_labels(tmp_path):
+    drive = Drive(coripe_like(124), DriveSpec(5.0, 2.0), image_size=None)
+    drive.record(tmp_path / "bag")
+    times, steps = np.arange(0, drive.motion.duration, 0.1), []
+    for scale in (1.0, 1.1):
+        track = scale * drive.motion.poses(times)[:, :3, 3]
+        np.savetxt(tmp_path / "truth.txt", np.column_stack([START_NS / 1e9 + times, track]))
+        positions = longest_stretch(
+            tmp_path / "bag", truth=tmp_path / "truth.txt", lever_arm=(0, 0, 0)
+        )
+        steps.append(np.linalg.norm(positions[11] - positions[4]))
+    assert steps[1] / steps[0] == pytest.approx(1.1, abs=0.02)
+
+
 def test_where_the_run_slides_only_the_station_gives_labels(tmp_path):
     bare = replace(coripe_like(124), laser_stains=0.0, fixtures=())
     drive = Drive(bare, DriveSpec(5.0, 2.0), image_size=None)
-    drive.record(tmp_path / "bag")
-    recipe = Recipe(settings=Settings.of({"registrar.enabled": False}))
-    scans = max(tracked_poses(tmp_path / "bag", recipe, ModelConfig(), print, silent), key=len)
-    assert np.ptp([scan.world_from_scan[0, 3] for scan in scans]) > 2
+    drive.record(tmp_path / "surveyed")
+    assert np.ptp(longest_stretch(tmp_path / "surveyed")[:, 0]) > 2
+    drive.station.positions[:] = np.nan
+    drive.record(tmp_path / "unsurveyed")
+    assert len(longest_stretch(tmp_path / "unsurveyed")) == 1
 
 
 @pytest.mark.parametrize(

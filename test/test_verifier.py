@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,11 +9,13 @@ from hypothesis import strategies as st
 from tunnel_slam import register
 from tunnel_slam.geometry import apply, from_vector, invert, rigid, separation, yaw_rotation
 from tunnel_slam.registration.tube import Tube
+from tunnel_slam.registration.verifier import verify
 from tunnel_slam.simulation.lidar import SWEEP, Lidar
 from tunnel_slam.simulation.motion import Motion
 from tunnel_slam.simulation.robot import Robot
 from tunnel_slam.simulation.stations import scan_pairs
 from tunnel_slam.simulation.tunnel import Fixtures, Tunnel, coripe_like
+from tunnel_slam.tracking.unorganised import NearestSurface, unorganised_frame
 
 BARE = {"laser_stains": 0.0, "fixtures": ()}
 BLOCKS = Fixtures(0.1, (0.2, 0.2, 0.2), 2.5, under_pipe=True)
@@ -43,6 +46,17 @@ def test_a_tunnel_that_repeats_itself_is_ambiguous(change):
         found = register(source, target)
         assert found.reason.startswith("ambiguous")
         assert np.linalg.eigvalsh(found.covariance[3:, 3:])[-1] > 100
+
+
+def test_bulky_repeats_are_ambiguous_though_they_hold_the_axis():
+    rows = tuple(Fixtures(around, (0.25, 0.9, 0.9), 1.5) for around in np.linspace(0.03, 0.6, 10))
+    spec = replace(coripe_like(118), **BARE | {"fixtures": rows}, width=5.5, height=4.5)
+    (target, here), (source, there) = scans_at(spec, [0.0, 1.7])
+    assert register(source, target).reason.startswith("ambiguous")
+    frames = [unorganised_frame(cloud[:, :3], None) for cloud in (source, target)]
+    scans = [SimpleNamespace(frame=f, surface=NearestSurface(f.surfels)) for f in frames]
+    one_period_short = invert(here) @ rigid(None, (-1.5, 0, 0)) @ there
+    assert verify(*scans, [one_period_short]).reason.startswith("ambiguous")
 
 
 def test_scans_of_different_places_are_not_accepted():

@@ -7,9 +7,10 @@ from typing import Protocol
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, invert, rigid, rotation_exp, separation
+from tunnel_slam.geometry import Array, invert, separation
 from tunnel_slam.registration.axis_evidence import AxisEvidence, Place
 from tunnel_slam.registration.sweep_fit import fit_sweeps, wall_constraints
+from tunnel_slam.registration.symmetry import half_turn, look_alikes
 from tunnel_slam.registration.tube import Tube
 from tunnel_slam.registration.wall_marks import WallMarks
 from tunnel_slam.tracking.solver import UNKNOWN_VARIANCE, Alignment, align
@@ -57,16 +58,12 @@ def _fit(source: Scanned, target: Scanned, guess: Array, window: float = 0.0) ->
     return align(frame, target.surface, guess, 0.06 * frame.typical_range, window)
 
 
-def _half_turn(axis: Array, through: Array) -> Array:
-    return rigid(None, through) @ rigid(rotation_exp(np.pi * axis)) @ rigid(None, -through)
-
-
 def _no_overlap(guess: Array, fits: list[Alignment]) -> Verdict:
     return Verdict(guess, NO_OVERLAP, max([0.0, *(fit.support for fit in fits)]))
 
 
 def _anywhere(source: Scanned, target: Scanned, guesses: list[Array]) -> Verdict:
-    """The guess that fits best. Its rivals are the others, and itself turned round."""
+    """The guess that fits best. Its rivals are the others, and its own look-alikes."""
 
     def fits(starts: list[Array]) -> list[Alignment]:
         return [fit for start in starts if (fit := _fit(source, target, start, MODEL_ERROR))]
@@ -77,10 +74,7 @@ def _anywhere(source: Scanned, target: Scanned, guesses: list[Array]) -> Verdict
     tried = fits(guesses)
     if not (fitting := [fit for fit in tried if fit.support >= LEAST_OVERLAP]):
         return _no_overlap(guesses[0], tried)
-    points, leader = target.frame.samples[:, :3].astype(float), max(fitting, key=merit).transform
-    axes = np.linalg.eigh(np.cov(points.T))[1].T
-    middle = np.quantile(points @ axes.T, [0.02, 0.98], axis=0).mean(0) @ axes
-    fitting += fits([_half_turn(axis, middle) @ leader for axis in axes])
+    fitting += fits(look_alikes(target.frame, max(fitting, key=merit).transform))
     best, reason = max(fitting, key=merit), ""
     loose_turn = np.linalg.eigvalsh(best.covariance[:3, :3])[-1] > SAME_TURN**2
     if loose_turn or best.free_axis:
@@ -112,7 +106,7 @@ def _headings(
         add(guess)
     if found:
         centre = invert(tube.tube_from_cloud) @ [0, *wall.centre, 1]
-        add(_half_turn(up / np.linalg.norm(up), centre[:3]) @ found[0].transform)
+        add(half_turn(up / np.linalg.norm(up), centre[:3]) @ found[0].transform)
     return found
 
 
