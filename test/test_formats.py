@@ -219,3 +219,15 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(OSError, match="full"):
         fail()
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_long_text_cloud_reads_alike_in_plain_and_untidy_blocks(tmp_path):
+    cloud = np.random.default_rng(0).normal(0, 9, (12_000, 4)).round(3)
+    lines = [" ".join(map(str, row)) for row in cloud]
+    lines[7000] = "# paused\n" + lines[7000].replace(".", ",")
+    (tmp_path / "cloud.xyz").write_text("x y z intensity\n" + "\n".join(lines))
+    assert np.array_equal(clouds.read_cloud(tmp_path / "cloud.xyz"), cloud)
+    lines[11_000] = "1 2 3"
+    (tmp_path / "cloud.xyz").write_text("\n".join(lines))
+    with pytest.raises(InputError, match="line 11002: 3 values"):
+        clouds.read_cloud(tmp_path / "cloud.xyz")

@@ -104,6 +104,13 @@ def test_an_empty_room_that_fits_turned_round_is_ambiguous():
     assert register(source, target).reason == "ambiguous: another pose fits as well"
 
 
+@pytest.mark.parametrize("radius", [0.002, 0.05, 3.0, 3000.0])
+def test_a_round_pipe_of_any_size_is_not_accepted(radius):
+    along, angle = np.random.default_rng(0).uniform(-10, 10, (2, 2, 8000))
+    source, target = radius * np.stack([along, np.cos(angle), np.sin(angle)], -1)
+    assert not register(source, target).accepted
+
+
 @given(st.floats(1e-6, 0.03), st.floats(-10, 10), st.floats(-3, 3))
 def test_a_slide_changes_only_the_distance_along_the_tube(curvature, distance, turn):
     tube = Tube(from_vector(np.array([turn, 1, 0.5, 0, 0, 0])), curvature)

@@ -95,6 +95,23 @@ def _check(method: str, weights: Path | None, estimator: str | None) -> None:
         raise InputError("fpfh takes no weights, and no estimator but ransac")
 
 
+def _guesses(
+    source: _Cloud, target: _Cloud, method: str, weights: Path | None, estimator: str | None
+) -> tuple[str, list[Array]]:
+    """The method that was used, and its answers. A tunnel may be too small or large for a model."""
+    free_choice = method == "auto" and not weights
+    if method != "fpfh" and (not free_choice or tubes_of(source, target)):
+        learned = _registrar(method, weights)
+        found = learned.guesses(
+            learned.describe(source.cloud), learned.describe(target.cloud), estimator
+        )
+        if found or not free_choice:
+            return learned.model.config.method, found
+    from tunnel_slam.registration.fpfh import fpfh_guesses
+
+    return "fpfh", fpfh_guesses(source.cloud, target.cloud, source.frame.typical_range)
+
+
 def _unrefined(guess: Array, verdict: Verdict, frame: Frame) -> Verdict:
     miss = to_vector(invert(verdict.transform) @ guess)
     near = same_pose(guess, verdict.transform, frame) and np.linalg.norm(miss[3:]) < UNREFINED_ERROR
@@ -123,17 +140,7 @@ def register(
     if min(len(moving.cloud), len(fixed.cloud)) < FEWEST_POINTS:
         verdict = Verdict(np.eye(4), f"a cloud has under {FEWEST_POINTS} usable points")
     else:
-        if method == "fpfh" or (method == "auto" and not path and not tubes_of(moving, fixed)):
-            from tunnel_slam.registration.fpfh import fpfh_guesses
-
-            method = "fpfh"
-            guesses = fpfh_guesses(moving.cloud, fixed.cloud, moving.frame.typical_range)
-        else:
-            model = _registrar(method, path)
-            method = model.model.config.method
-            guesses = model.guesses(
-                model.describe(moving.cloud), model.describe(fixed.cloud), estimator
-            )
+        method, guesses = _guesses(moving, fixed, method, path, estimator)
         verdict = verify(moving, fixed, guesses)
     if guesses and not refine:
         verdict = _unrefined(guesses[0], verdict, moving.frame)

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from tunnel_slam.geometry import Array, apply, invert, rigid, yaw_rotation
+from tunnel_slam.registration.cross_section import turns
 from tunnel_slam.tracking.residuals import robust_weights
 from tunnel_slam.tracking.solver import FREE_SHARE
 from tunnel_slam.tracking.surfels import NORMAL, Frame
 
 MOST_FACING = 0.1  # share of the surface; ribs and rough rock stay below it
 LEAST_ELONGATION = 1.3
+NARROWEST = 1.0  # metres
+SECTORS = 24
 LEAST_CURVATURE = 1e-6
 
 
@@ -19,6 +22,15 @@ def axis_frame(axis: Array) -> Array:
     left = np.cross(np.eye(3)[2 if abs(axis[2]) < 0.9 else 0], axis)
     left /= np.linalg.norm(left)
     return np.stack([axis, left, np.cross(axis, left)])
+
+
+def _long_and_closed(points: Array) -> bool:
+    """Unlike a street, a room or a small part."""
+    low, high = np.quantile(points, [0.02, 0.98], axis=0)
+    length, *across = high - low
+    sectors = np.unique(turns((points - (low + high) / 2)[:, 1:], SECTORS))
+    long = length > LEAST_ELONGATION * max(across)
+    return long and min(across) > NARROWEST and len(sectors) >= 0.9 * SECTORS
 
 
 @dataclass(frozen=True)
@@ -33,11 +45,10 @@ class Tube:
         shares, directions = np.linalg.eigh(normals.T @ normals)
         if not shares[0] < MOST_FACING * shares.sum() < shares[1] + shares[0]:
             return None
-        turned = points @ axis_frame(directions[:, 0]).T
-        length, *across = np.ptp(np.quantile(turned, [0.02, 0.98], axis=0), axis=0)
-        if length < LEAST_ELONGATION * max(across) and shares[0] > FREE_SHARE * shares.sum():
-            return None
-        return cls.fitted(points, normals)
+        free = shares[0] < FREE_SHARE * shares.sum()
+        if free or _long_and_closed(points @ axis_frame(directions[:, 0]).T):
+            return cls.fitted(points, normals)
+        return None
 
     @classmethod
     def fitted(cls, points: Array, normals: Array) -> "Tube":

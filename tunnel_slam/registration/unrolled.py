@@ -22,7 +22,7 @@ TILE = 12  # pixels
 def blur(image: Array, along: float, around: float) -> Array:
     """Rows wrap round the tunnel."""
     rim = int(4 * around) + 1
-    padded = np.concatenate([image[-rim:], image, image[:rim]])
+    padded = image.take(np.arange(-rim, len(image) + rim), 0, mode="wrap")
     return cv2.GaussianBlur(padded, (0, 0), along, None, around, cv2.BORDER_CONSTANT)[rim:-rim]
 
 
