@@ -115,11 +115,13 @@ class Recovery:
                 near = found and found.proof and separation(found.transform, place)[0] < 0.2
                 if best := found if near else fits(self._align(place, window=0.2)):
                     return best
+        if not (found and (found.unique or self._expected(found.transform))):
+            return None  # a corridor may have ended, or the sensor turned
         # The tracker's own search stands if it covered every place that the motion allows.
         covered = 3 * self.guess.position_sigma < WIDEST_SEARCH
-        if found and found.proof and (covered or (found.unique and not self.registrar)):
+        if found.proof and (covered or (found.unique and not self.registrar)):
             return found
-        return fits(self._align(predicted, window=0.0))
+        return self._align(predicted, window=0.0)
 
     def _starts(self) -> Iterator[Array]:
         """The cheap ones first."""

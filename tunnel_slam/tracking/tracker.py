@@ -23,6 +23,7 @@ from tunnel_slam.tracking.unorganised import NearestSurface
 
 KEYFRAME_TURN = math.radians(25)
 LEAST_BASELINE = 0.3  # metres; beyond it, what moves with the sensor no longer matches itself
+BLIND_PATIENCE = 2.0  # metres
 AXIS_ERROR = np.repeat([0.001, 0.003], 3)  # radians and metres, a metre along an unheld axis
 
 
@@ -146,11 +147,11 @@ class Tracker:
         frame, made = tracked.sweep.sketch, None
         distance, turn = separation(self._newest.pose, pose)
         spacing = self._spacing(tracked.sweep)
-        if (
-            distance > spacing
-            or turn > KEYFRAME_TURN
-            or (thinning and distance + turn > 0.3 * spacing)
-        ):
+        due = distance > spacing or turn > KEYFRAME_TURN
+        due = due or (thinning and distance + turn > 0.3 * spacing)
+        # A scan whose place along the axis is a guess would smear the local map.
+        guessed = not (found.held_by or frame.beams) and distance < BLIND_PATIENCE
+        if due and not guessed:
             if self.reference is not self._newest:
                 self._refer_to_newest()
             made = Keyframe(node, tracked.sweep, pose, self._blind)
