@@ -3,11 +3,10 @@
 import argparse
 import json
 import statistics
-import sys
 import tempfile
 from pathlib import Path
 
-from common import FIRST_SEED, ROOT, print_header, print_row, record_drive, timed
+from common import FIRST_SEED, ROOT, command, print_header, print_row, record_drive, timed
 
 from tunnel_slam.evaluation.score import score
 from tunnel_slam.formats.bags import Bag
@@ -18,7 +17,7 @@ PEERS = ROOT / ".venv-peers" / "bin"
 # The command, the trajectory that it leaves in its working folder, and the frame of that.
 SYSTEMS = {
     "tunnel_slam": (
-        [sys.executable, "-m", "tunnel_slam", "run", "--out", "."],
+        command("run", "--out", "."),
         "trajectory.tum",
         "base_link",
     ),

@@ -65,6 +65,14 @@ def voxel_means(cloud: Array, size: float) -> Array:
     return _average(cloud, *voxel_labels(cloud, size))
 
 
+def label_means(
+    labels: Array, values: Array, prior: float = 0.0, weights: Array | None = None, count: int = 0
+) -> Array:
+    """The mean for each of at least `count` labels, as if it also had `prior` zeros."""
+    sums = np.bincount(labels, values if weights is None else weights * values, count)
+    return sums / np.maximum(np.bincount(labels, weights, count) + prior, 1e-30)
+
+
 def evenly(rows: Array, most: int) -> Array:
     """At most `most` rows, spread over the whole array."""
     if len(rows) <= most:

@@ -116,7 +116,7 @@ def read_table(path: Path) -> Table:
 
 
 def _plain_rows(lines: list[str], width: int) -> Array | None:
-    """A block as programs write it, which numpy reads thirty times as fast as `Table`."""
+    """A block as programs write it, which numpy reads much faster than `Table`."""
     separator = next((mark for mark in ";," if mark in lines[0]), None)
     with suppress(ValueError):
         if (

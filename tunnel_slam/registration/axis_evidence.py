@@ -92,7 +92,7 @@ class AxisEvidence:
         moving = self._moving[place.heading]
         if abs(place.shift) <= SAME_PLACE:
             least = np.inf if place.kind == FIXTURES else LEAST_STANDING
-        stained = self._fixed.patterned(STAINS) and moving.patterned(STAINS)
+        stained = self._fixed.stained and moving.stained
         refuted = stained and place.correlations[STAINS] < PROOF[STAINS][0]
         if refuted or place.height - 2 * place.echo < least:
             return False

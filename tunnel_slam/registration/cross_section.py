@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from tunnel_slam.geometry import Array
-from tunnel_slam.pointops import evenly, voxel_labels
+from tunnel_slam.pointops import evenly, label_means, voxel_labels
 
 DIRECTIONS = 1440
 SLAB = 0.25  # metres; each has one vote in a direction, however densely it is sampled
@@ -54,11 +54,9 @@ def departures(straight: Array) -> Array:
     # A turn during the sweep, or a change of curvature, moves whole stretches of wall.
     sectors = directions * BACKGROUND[0] // DIRECTIONS
     places = np.column_stack([straight[:, 0] / BACKGROUND[1], sectors, 0 * sectors])
-    labels, count = voxel_labels(places, 1.0)
+    labels = voxel_labels(places, 1.0)[0]
     for limit in (WHOLE_STEP, LEAST_STEP):
-        gaps -= (np.bincount(labels, gaps.clip(-limit, limit), count) / (np.bincount(labels) + 5))[
-            labels
-        ]
+        gaps -= label_means(labels, gaps.clip(-limit, limit), 5)[labels]
     gaps = np.abs(gaps)
     noise = 5 * np.median(evenly(gaps, 2003)) + 0.002 * np.abs(straight[:, 0])
     return np.clip((gaps - LEAST_STEP - noise) / WHOLE_STEP, 0, 1)

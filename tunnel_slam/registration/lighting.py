@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 
 from tunnel_slam.geometry import Array
-from tunnel_slam.pointops import as_float32, log_reflectivity, voxel_labels
+from tunnel_slam.pointops import as_float32, label_means, log_reflectivity, voxel_labels
 
 SECTION_CELL = 0.25  # metres
 BEAM_BIN = np.radians(0.25)
@@ -13,10 +13,6 @@ FITTED_POINTS = 24_000
 ROUNDS = 3
 DEGREE = 3
 OUTLIER = 0.7  # of the logarithm: reflectors and deep shadows must not bend the fit
-
-
-def _means(labels: Array, values: Array, count: int, prior: float) -> Array:
-    return np.bincount(labels, values, count) / (np.bincount(labels, minlength=count) + prior)
 
 
 def _falloff_terms(points: Array, section: Array) -> Array:
@@ -46,10 +42,10 @@ def wall_shade(cloud: Array, in_tunnel: Array) -> Array:
 
     rows = np.random.default_rng(0).integers(len(cloud), size=FITTED_POINTS)
     beam, cell, term, beam_count = beams[rows], cells[rows], terms[:, rows], int(beams.max()) + 1
-    term_means = np.stack([_means(cell, row, cell_count, 1e-9) for row in term])
+    term_means = np.stack([label_means(cell, row, 1e-9, count=cell_count) for row in term])
     term = term - term_means[:, cell]
     solver = np.linalg.solve(term @ term.T + np.eye(len(term)), term)
-    of_cell = _means(cell, shade[rows], cell_count, 1e-9)
+    of_cell = label_means(cell, shade[rows], 1e-9, count=cell_count)
     of_beam, weights = np.zeros(beam_count), np.zeros(len(term))
 
     def left() -> Array:
@@ -58,8 +54,8 @@ def wall_shade(cloud: Array, in_tunnel: Array) -> Array:
 
     for _ in range(ROUNDS):
         weights += solver @ left()
-        of_beam += _means(beam, left(), beam_count, 8.0)
-        of_cell += _means(cell, left(), cell_count, 1.0)
+        of_beam += label_means(beam, left(), 8.0, count=beam_count)
+        of_cell += label_means(cell, left(), 1.0, count=cell_count)
     of_cell -= weights @ term_means
     rest = shade - of_cell[cells] - of_beam[beams] - weights.astype(np.float32) @ terms
     sampled = np.bincount(cell, minlength=cell_count) > 0

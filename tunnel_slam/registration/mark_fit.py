@@ -4,7 +4,7 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 
 from tunnel_slam.geometry import Array, apply
-from tunnel_slam.pointops import evenly
+from tunnel_slam.pointops import evenly, label_means
 from tunnel_slam.registration.cross_section import turns
 from tunnel_slam.registration.sweep_fit import Constraints
 from tunnel_slam.registration.unrolled import STAINS, Unrolled, blur
@@ -68,16 +68,14 @@ def mark_constraints(
     start = np.column_stack([column + fixed.half - moving.half + shift, row])
     values, their_values = (w.shade if kind == STAINS else w.images[kind] for w in (fixed, moving))
     rises = np.gradient(values, axis=1)
-    groups = [row // PATCH[0] * width + column // PATCH[1]] if kind == STAINS else []
+    groups = []
     if kind == STAINS:
+        groups = [row // PATCH[0] * width + column // PATCH[1]]
         groups += _sensor_groups(points) + _sensor_groups(apply(host_from_moving, points))
-
-    def means(labels: Array, field: Array, trust: Array) -> Array:
-        return (np.bincount(labels, trust * field) / (np.bincount(labels, trust) + 0.5))[labels]
 
     def without_offsets(field: Array, trust: Array) -> Array:
         for labels in 2 * groups:
-            field = field - means(labels, field, trust)
+            field = field - label_means(labels, field, 0.5, trust)[labels]
         return field
 
     def measure(moves: Array) -> tuple[Array, Array, Array]:
@@ -90,7 +88,7 @@ def mark_constraints(
         residuals = without_offsets(value - their_values[row, column], trust)
         # Along an edge that runs the length of the tunnel, the sampling itself is noisy.
         usual = trust @ np.abs(residuals) / (trust.sum() + 1e-9) + 1e-6
-        noise = 1.25 * np.maximum(means(row, np.abs(residuals), trust), 0.7 * usual)
+        noise = 1.25 * np.maximum(label_means(row, np.abs(residuals), 0.5, trust)[row], 0.7 * usual)
         weights = trust * robust_weights(residuals, 6 * noise) / (noise**2 * CORRELATION)
         # Noise has slopes too. A residual truly changes only by the slope that both scans share.
         own = theirs[:, row, column].T

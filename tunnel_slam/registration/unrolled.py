@@ -103,9 +103,10 @@ class Unrolled:
     def half(self) -> int:
         return self.seen.shape[1] // 2
 
-    def patterned(self, kind: int) -> bool:
-        """Unlike noise, a pattern is still alike a few rows away."""
-        image = self.images[kind] * self.seen
+    @property
+    def stained(self) -> bool:
+        """Unlike noise, stains are still alike a few rows away."""
+        image = self.images[STAINS] * self.seen
         return bool((image[3:] * image[:-3]).sum() > 0.35 * np.square(image).sum())
 
     def mirrored(self) -> "Unrolled":

@@ -11,7 +11,7 @@ from tunnel_slam.geometry import Array, invert, separation
 from tunnel_slam.registration.axis_evidence import AxisEvidence, Place
 from tunnel_slam.registration.sweep_fit import fit_sweeps, wall_constraints
 from tunnel_slam.registration.symmetry import half_turn, look_alikes
-from tunnel_slam.registration.tube import Tube
+from tunnel_slam.registration.tube import Tube, axis_frame
 from tunnel_slam.registration.wall_marks import WallMarks
 from tunnel_slam.tracking.solver import UNKNOWN_VARIANCE, Alignment, align
 from tunnel_slam.tracking.surfels import Frame, Surface
@@ -93,8 +93,6 @@ def _headings(
 ) -> list[Alignment]:
     """A fit of the walls for each way that the source may face, the method's choice first."""
     tube, found = wall.tube, list[Alignment]()
-    axis = tube.axis
-    up = np.cross(axis, np.cross([0.0, 0.0, 1.0] if abs(axis[2]) < 0.9 else [1.0, 0, 0], axis))
 
     def add(start: Array) -> None:
         if any(separation(start, fit.transform)[1] < math.pi / 4 for fit in found):
@@ -106,7 +104,7 @@ def _headings(
         add(guess)
     if found:
         centre = invert(tube.tube_from_cloud) @ [0, *wall.centre, 1]
-        add(half_turn(up / np.linalg.norm(up), centre[:3]) @ found[0].transform)
+        add(half_turn(axis_frame(tube.axis)[2], centre[:3]) @ found[0].transform)
     return found
 
 

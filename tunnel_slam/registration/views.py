@@ -46,12 +46,17 @@ def _contrast(values: Array) -> Array:
     return np.tanh(values / (3 * np.median(np.abs(values)) + 0.02))
 
 
+def beside_fixtures(points: Array, fixtures: Array, voxel: float) -> Array:
+    """Which points a fixture needs around it to be described."""
+    return Neighbours(fixtures).query(points, 1, 2.5 * voxel)[:, 0] < len(fixtures)
+
+
 def _budget(points: Array, along: Array, departure: Array, voxel: float) -> Array:
     """Which voxels to keep: the nearest stretch of wall, and farther on what stands out from it."""
     order = np.argsort(along, kind="stable")
     count = min(MOST_WALL_POINTS, int((along < REACH).sum()))
-    beyond, marked = order[count:], points[departure > 0.3]
-    beside = Neighbours(marked).query(points[beyond], 1, 2.5 * voxel)[:, 0] < len(marked)
+    beyond = order[count:]
+    beside = beside_fixtures(points[beyond], points[departure > 0.3], voxel)
     return np.sort(np.concatenate([order[:count], beyond[beside][:MOST_FAR_POINTS]]))
 
 

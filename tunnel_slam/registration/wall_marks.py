@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tunnel_slam.geometry import Array
-from tunnel_slam.pointops import voxel_means
+from tunnel_slam.pointops import label_means, voxel_means
 from tunnel_slam.registration.cross_section import departures, turns
 from tunnel_slam.registration.lighting import wall_shade
 from tunnel_slam.registration.tube import Tube
@@ -54,14 +54,10 @@ class WallMarks:
 def _stains(cloud: Array, straight: Array) -> Array:
     """Dirt on the sensor's window dims whole bearings, and would agree with itself."""
     shade, bearings = wall_shade(cloud, straight), turns(cloud[:, :2], BEARINGS)
-    return shade - _means(bearings, shade.clip(-0.5, 0.5))
-
-
-def _means(labels: Array, values: Array) -> Array:
-    return (np.bincount(labels, values) / np.bincount(labels).clip(1))[labels]
+    return shade - label_means(bearings, shade.clip(-0.5, 0.5))[bearings]
 
 
 def _relief(straight: Array) -> Array:
     """How far each point lies outside the mean wall in its direction."""
     sectors, radii = turns(straight[:, 1:], SECTORS), np.hypot(*straight[:, 1:].T)
-    return radii - _means(sectors, radii)
+    return radii - label_means(sectors, radii)[sectors]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tunnel_slam.geometry import Array, apply
-from tunnel_slam.pointops import evenly, kernel, voxel_labels
+from tunnel_slam.pointops import evenly, kernel, label_means, voxel_labels
 from tunnel_slam.tracking.residuals import cue_terms, lighting_terms, robust_weights
 from tunnel_slam.tracking.surfels import GRADIENT, NORMAL, THICKNESS, Surface
 
@@ -157,10 +157,7 @@ class StainCue(Cue):
             weighted @ lighting + 0.01 * np.eye(3), weighted @ residuals
         )
         weights = matched * robust_weights(residuals, 0.3)
-        means = np.bincount(self._patches, weights * residuals) / (
-            np.bincount(self._patches, weights) + 2
-        )
-        residuals -= means[self._patches]
+        residuals -= label_means(self._patches, residuals, 2, weights)[self._patches]
         return terms, matches
 
 

@@ -7,9 +7,15 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from tunnel_slam.geometry import Array, invert, rigid, rotation_exp
-from tunnel_slam.pointops import Neighbours
 from tunnel_slam.registration.model_config import ModelConfig
-from tunnel_slam.registration.views import CONTRAST, FIXTURE, HALF_TURN, View, roomy
+from tunnel_slam.registration.views import (
+    CONTRAST,
+    FIXTURE,
+    HALF_TURN,
+    View,
+    beside_fixtures,
+    roomy,
+)
 
 # Point density tells the model how far a patch is from the sensor. Trained on near pairs with whole
 # views, it learns to answer "nothing moved". Far pairs and cropped views take that shortcut away.
@@ -83,7 +89,7 @@ def _along_tunnel(pair: Pair, config: ModelConfig, rng: np.random.Generator) -> 
         low, high = np.quantile(along, [0.04, 0.96])
         cuts = rng.uniform(0, min(MOST_CROPPED, (high - low) / 4), 2)
         marked = view.points[view.features[:, FIXTURE:].any(1)]
-        kept = Neighbours(marked).query(view.points, 1, 2.5 * config.voxel)[:, 0] < len(marked)
+        kept = beside_fixtures(view.points, marked, config.voxel)
         kept |= (along >= low + cuts[0]) & (along <= high - cuts[1])
         features = view.features[kept]
         features[:, CONTRAST] *= gain
