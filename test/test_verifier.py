@@ -26,7 +26,7 @@ def scans_at(spec, chainages, companion=None, speed=1.0, turn_rate=0.0):
     """Scans of one robot that keeps its lane and heading, so that what it carries agrees."""
     rng, tunnel = np.random.default_rng(spec.seed), Tunnel(spec, max(chainages) + 1, margin=30.0)
     robot, lidar, times = Robot(rng, companion), Lidar(rng), np.array([0, SWEEP])
-    carried = lidar.carried_hits(robot.carried(robot.base_from_lidar))
+    carried = robot.carried(robot.base_from_lidar, lidar.beams)
     for index, chainage in enumerate(chainages):
         angles = np.outer(times, [turn_rate * (-1) ** index, 0, 0])
         path = tunnel.place(chainage + speed * times, np.zeros(2), np.zeros(2))

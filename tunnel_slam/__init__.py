@@ -9,7 +9,7 @@ _HOMES = {
     "register": "registration.pairwise",
     "run_recording": "offline",
     "TunnelSlamError": "errors",
-    **dict.fromkeys(("Scan", "ImuSample", "Image", "Camera", "Rig"), "sensors"),
+    **dict.fromkeys(("Scan", "ImuSample", "WheelSample", "Image", "Camera", "Rig"), "sensors"),
 }
 __all__ = list(_HOMES)
 

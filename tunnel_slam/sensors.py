@@ -68,6 +68,14 @@ class ImuSample:
 
 
 @dataclass(frozen=True)
+class WheelSample:
+    """The base's speed along its own x (m/s), as the wheels measure it."""
+
+    stamp_ns: int
+    speed: float
+
+
+@dataclass(frozen=True)
 class Image:
     """A grey image, 8 or 16 bits."""
 

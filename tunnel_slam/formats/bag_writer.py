@@ -21,7 +21,7 @@ from rosbags.typesys import Stores, get_typestore
 from tunnel_slam.formats.atomic import atomic, refuse_existing
 from tunnel_slam.formats.messages import FIELD_TYPES
 from tunnel_slam.geometry import Array, to_quaternion
-from tunnel_slam.sensors import SECOND_NS, Camera, Image, ImuSample, Scan
+from tunnel_slam.sensors import SECOND_NS, Camera, Image, ImuSample, Scan, WheelSample
 
 OUSTER_POINT = np.dtype(
     {
@@ -141,6 +141,23 @@ class BagWriter:
             6e-4 * np.eye(3).ravel(),
             self._new("geometry_msgs/Vector3", *sample.acceleration),
             0.01 * np.eye(3).ravel(),
+        )
+
+    def wheels(self, arrival_ns: int, sample: WheelSample, topic: str = "/odom") -> None:
+        """Odometry with a twist and no pose."""
+        new, unknown = self._new, np.zeros(36)
+        origin, level = new("geometry_msgs/Point", 0, 0, 0), (0, 0, 0, 1)
+        pose = new("geometry_msgs/Pose", origin, new("geometry_msgs/Quaternion", *level))
+        velocities = (new("geometry_msgs/Vector3", x, 0, 0) for x in (sample.speed, 0))
+        twist = new("geometry_msgs/Twist", *velocities)
+        self._write(
+            topic,
+            arrival_ns,
+            "nav_msgs/Odometry",
+            self._header(sample.stamp_ns, "odom"),
+            "base_link",
+            new("geometry_msgs/PoseWithCovariance", pose, unknown),
+            new("geometry_msgs/TwistWithCovariance", twist, unknown),
         )
 
     def image(self, arrival_ns: int, image: Image, camera: Camera) -> None:

@@ -5,17 +5,19 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tunnel_slam.formats.bag_writer import BagWriter
 from tunnel_slam.geometry import Array, invert
 from tunnel_slam.progress import Progress, silent
-from tunnel_slam.sensors import SECOND_NS, Image, ImuSample, Rig, Scan, Trajectory
+from tunnel_slam.sensors import SECOND_NS, Image, ImuSample, Rig, Scan, Trajectory, WheelSample
 from tunnel_slam.simulation.camera import HeadlightCamera
-from tunnel_slam.simulation.instruments import Station, imu_readings
+from tunnel_slam.simulation.instruments import Station, imu_readings, wheel_readings
 from tunnel_slam.simulation.lidar import SWEEP, Lidar
 from tunnel_slam.simulation.motion import DriveSpec, drive_through
+from tunnel_slam.simulation.nuisances import Nuisances
 from tunnel_slam.simulation.robot import Robot
 from tunnel_slam.simulation.tunnel import Tunnel, TunnelSpec
 
@@ -29,7 +31,7 @@ class PrismFix:
     position: Array
 
 
-Reading = Scan | ImuSample | Image | PrismFix
+Reading = Scan | ImuSample | Image | WheelSample | PrismFix
 
 
 def _stamp(time: float) -> int:
@@ -45,9 +47,11 @@ class Drive:
         drive: DriveSpec,
         companion: str | None = None,
         image_size: tuple[int, int] | None = (1600, 1100),
+        nuisances: Nuisances | None = None,
+        wheels: bool = False,
     ) -> None:
         rng = np.random.default_rng([tunnel.seed, 5])
-        self._seed = tunnel.seed
+        self._seed, self.nuisances = tunnel.seed, nuisances or Nuisances()
         self.tunnel = Tunnel(tunnel, drive.length)
         self.motion = drive_through(self.tunnel, drive, rng)
         self.robot = robot = Robot(rng, companion)
@@ -58,9 +62,14 @@ class Drive:
         self._image_times = np.arange(
             rng.uniform(0, IMAGE_PERIOD), self.motion.duration, IMAGE_PERIOD
         )
-        self.camera = None
-        if image_size:
-            self.camera = HeadlightCamera(rng, robot.carried(robot.base_from_camera), *image_size)
+        self.camera = HeadlightCamera(rng, *image_size) if image_size else None
+
+        rng = np.random.default_rng([tunnel.seed, 9])
+        self._stated_camera = robot.base_from_camera @ self.nuisances.mounting_error(rng)
+        self._wheels = wheel_readings(self.motion, self.nuisances.wheel_slip, rng)
+        self._has_wheels = wheels
+        for sensor in filter(None, (self.lidar, self.camera)):
+            sensor.suffer(self.nuisances, rng)
 
     @property
     def rig(self) -> Rig:
@@ -68,7 +77,7 @@ class Drive:
         return Rig(
             robot.base_from_lidar,
             invert(robot.sensor_from_lidar) @ robot.sensor_from_imu,
-            invert(robot.base_from_lidar) @ robot.base_from_camera,
+            invert(robot.base_from_lidar) @ self._stated_camera,
             self.camera.model if self.camera else None,
         )
 
@@ -76,12 +85,24 @@ class Drive:
         """The exact poses of the base."""
         return Trajectory(stamps_ns, self.motion.poses((stamps_ns - START_NS) / SECOND_NS))
 
+    def _views(
+        self, sensor: Lidar | HeadlightCamera, mount: Array, times: Array, during: Array | float
+    ) -> Iterator[Any]:
+        """What a sensor sees at each time. Nothing is cast again that cannot have changed."""
+        carried = poses = view = None
+        for time in times:
+            before, poses = poses, self.motion.poses(np.atleast_1d(time + during)) @ mount
+            if restless := carried is None or self.robot.companion is not None:
+                carried = self.robot.carried(mount, sensor.beams, time)
+            if restless or np.abs(poses - before).max() > 1e-7:
+                view = sensor.view(self.tunnel.world, poses.squeeze(), carried)
+            yield view
+
     def _scans(self) -> Iterator[tuple[float, Reading]]:
-        rng, mount = np.random.default_rng([self._seed, 6]), self.robot.base_from_lidar
-        carried = self.lidar.carried_hits(self.robot.carried(mount))
-        for start in self._scan_starts:
-            poses = self.motion.poses(start + self.lidar.column_times) @ mount
-            sweep = self.lidar.sweep(self.tunnel.world, poses, rng, carried)
+        rng, lidar, starts = np.random.default_rng([self._seed, 6]), self.lidar, self._scan_starts
+        views = self._views(lidar, self.robot.base_from_lidar, starts, lidar.column_times)
+        for start, (distance, incidence, albedo) in zip(starts, views, strict=True):
+            sweep = lidar.measure(distance, incidence, albedo, rng)
             yield (
                 start + SWEEP + 0.012,
                 Scan(_stamp(start), sweep.points, sweep.reflectivity, sweep.times),
@@ -90,13 +111,13 @@ class Drive:
     def _images(self) -> Iterator[tuple[float, Reading]]:
         if self.camera is None:
             return
-        rng, camera = (
-            np.random.default_rng([self._seed, 7]),
-            copy(self.camera),
-        )  # its exposure adapts
-        for time in self._image_times:
-            pose = self.motion.pose(time) @ self.robot.base_from_camera
-            yield time + 0.01, Image(_stamp(time), camera.capture(self.tunnel.world, pose, rng))
+        rng, times = np.random.default_rng([self._seed, 7]), self._image_times
+        camera = copy(self.camera)  # its exposure adapts
+        jitter = np.random.default_rng([self._seed, 10]).exponential(0.05, len(times))
+        stamps = times + self.nuisances.camera_delay * (0.95 + jitter)
+        views = self._views(camera, self.robot.base_from_camera, times, 0.0)
+        for stamp, radiance in zip(stamps, views, strict=True):
+            yield stamp + 0.01, Image(_stamp(stamp), camera.capture(radiance, rng))
 
     def readings(self) -> Iterator[tuple[float, Reading]]:
         """Each reading with the second of its arrival."""
@@ -109,7 +130,13 @@ class Drive:
             (time + 0.05, PrismFix(_stamp(time + station.clock_offset), position))
             for time, position in zip(station.times, station.positions, strict=True)
         )
-        return heapq.merge(self._scans(), self._images(), imu, fixes, key=lambda item: item[0])
+        wheels = (
+            (time + 0.02, WheelSample(_stamp(time), speed))
+            for time, speed in zip(*self._wheels, strict=True)
+            if self._has_wheels
+        )
+        streams = self._scans(), self._images(), imu, wheels, fixes
+        return heapq.merge(*streams, key=lambda item: item[0])
 
     def record(self, path: Path, progress: Progress = silent) -> None:
         """Write a ROS 2 bag with the drivers' topics, frames and layouts."""
@@ -121,7 +148,7 @@ class Drive:
                     ("base_link", "os_sensor", robot.base_from_sensor),
                     ("os_sensor", "os_lidar", robot.sensor_from_lidar),
                     ("os_sensor", "os_imu", robot.sensor_from_imu),
-                    ("base_link", "camera_optical", robot.base_from_camera),
+                    ("base_link", "camera_optical", self._stated_camera),
                     ("base_link", "prism", robot.base_from_prism),
                 ],
             )
@@ -131,6 +158,8 @@ class Drive:
                     progress(arrival / self.motion.duration)
                 elif isinstance(reading, ImuSample):
                     bag.imu(_stamp(arrival), reading)
+                elif isinstance(reading, WheelSample):
+                    bag.wheels(_stamp(arrival), reading)
                 elif isinstance(reading, PrismFix):
                     bag.prism(_stamp(arrival), reading.stamp_ns, reading.position)
                 elif self.camera:

@@ -1,13 +1,13 @@
-"""The IMU and the total station."""
+"""The IMU, the wheels and the total station."""
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from tunnel_slam.geometry import Array, apply, rigid, yaw_rotation
 from tunnel_slam.sensors import GRAVITY
-from tunnel_slam.simulation.motion import Motion
+from tunnel_slam.simulation.motion import Motion, wander
 
-IMU_RATE = 100.0
+IMU_RATE, WHEEL_RATE = 100.0, 30.0
 ACCELERATION_NOISE = 230e-6 * GRAVITY  # per root hertz, of the Ouster's chip
 TURN_NOISE = np.radians(0.015)
 
@@ -25,6 +25,17 @@ def imu_readings(
     bias = rng.normal(0, np.repeat([0.08, 0.006], 3)) + walk
     noise = np.repeat([ACCELERATION_NOISE, TURN_NOISE], 3) * np.sqrt(IMU_RATE)
     return times, exact + bias + rng.normal(0, noise, exact.shape)
+
+
+def wheel_readings(motion: Motion, slip: bool, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Times and forward speeds, from wheels of not quite the stated size."""
+    times = np.arange(0.011, motion.duration, 1 / WHEEL_RATE)
+    before, after = (motion.poses(times + side / WHEEL_RATE) for side in (-0.5, 0.5))
+    speeds = np.einsum("ni,ni->n", before[:, :3, 0], (after - before)[:, :3, 3]) * WHEEL_RATE
+    scale = rng.uniform(0.95, 1.05) + wander(rng, times, 0.002, 15.0)
+    if slip:  # for a second in every seven
+        scale += 0.3 * ((times + rng.uniform(0, 3)) % 7 > 6)
+    return times, speeds * (scale + rng.normal(0, 0.01, len(times)))
 
 
 class Station:

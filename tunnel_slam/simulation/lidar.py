@@ -5,9 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from tunnel_slam.geometry import Array
-from tunnel_slam.simulation.world import Hits, RayCaster, World
+from tunnel_slam.pointops import kernel
+from tunnel_slam.simulation.nuisances import Nuisances, specks
+from tunnel_slam.simulation.world import Hits, World, nearer
 
 SWEEP = 0.1  # seconds
+REACH = 50.0  # metres
 BEAM_ORIGIN = 0.02767  # metres from the spin axis
 
 
@@ -24,14 +27,17 @@ class Sweep:
         return np.dstack([self.points, self.reflectivity])[np.isfinite(self.points[..., 0])]
 
 
-def nearer(first: Hits, second: Hits) -> Hits:
-    closer = second.distance < first.distance
-    return Hits(
-        np.where(closer, second.distance, first.distance),
-        np.where(closer, second.incidence, first.incidence),
-        np.where(closer, second.material, first.material),
-        first.points,  # they only place stains, and what is carried has none
-    )
+@kernel
+def _rays(poses: Array, fired: Array, origins: Array, directions: Array) -> Array:
+    """Each beam's origin and direction in the world, at the time that it fires."""
+    rays = np.empty((len(fired), 6), np.float32)
+    for i in range(len(fired)):
+        pose = poses[fired[i]]
+        for k in range(3):
+            x, y, z = pose[k, 0], pose[k, 1], pose[k, 2]
+            rays[i, k] = x * origins[i, 0] + y * origins[i, 1] + z * origins[i, 2] + pose[k, 3]
+            rays[i, 3 + k] = x * directions[i, 0] + y * directions[i, 1] + z * directions[i, 2]
+    return rays
 
 
 class Lidar:
@@ -65,35 +71,50 @@ class Lidar:
         self._speckle = rng.uniform(0.03, 0.09)
         self._incidence_power = rng.uniform(0.3, 1.0)
         self._range_power = rng.uniform(-0.2, 0.05)
+        self._dust = 0.0
 
-    def carried_hits(self, carried: RayCaster) -> Hits:
-        """Where the beams meet things that are given in the LiDAR's own frame."""
-        return carried.cast(self._origins.reshape(-1, 3), self._directions.reshape(-1, 3))
+    def suffer(self, nuisances: Nuisances, rng: np.random.Generator) -> None:
+        self._dust = nuisances.dust
+        if nuisances.dirt:
+            self._gain = self._gain * specks(rng, self._fired.shape, 250, 4.0)
+
+    @property
+    def beams(self) -> tuple[Array, Array]:
+        """N x 3 origins and directions in the LiDAR's frame."""
+        return self._origins.reshape(-1, 3), self._directions.reshape(-1, 3)
 
     def sweep(
         self, world: World, poses: Array, rng: np.random.Generator, carried: Hits | None = None
     ) -> Sweep:
         """Scan from `poses`: world_from_lidar at each of `column_times`."""
+        return self.measure(*self.view(world, poses, carried), rng)
+
+    def view(self, world: World, poses: Array, carried: Hits | None) -> tuple[Array, Array, Array]:
+        """The exact distance, incidence and albedo of each return."""
         shape = self._fired.shape
-        at_pixel = poses[:, :3].astype(np.float32)[self._fired]
-        rotations = at_pixel[..., :3]
-        origins = np.einsum("...ij,...j->...i", rotations, self._origins) + at_pixel[..., 3]
-        directions = np.einsum("...ij,...j->...i", rotations, self._directions)
-        hits = world.shape.cast(origins.reshape(-1, 3), directions.reshape(-1, 3))
+        rays = _rays(np.ascontiguousarray(poses), self._fired.ravel(), *self.beams)
+        hits = world.shape.cast(rays[:, :3], rays[:, 3:])
         if carried is not None:
             hits = nearer(hits, carried)
         distance = np.minimum(hits.distance, 1e3).reshape(shape) + 1e-3
         incidence = np.maximum(hits.incidence, 0.01).reshape(shape)
-        albedo = world.laser.at(hits, (0.006 * distance / np.sqrt(incidence)).ravel()).reshape(
-            shape
-        )
+        albedo = world.laser.at(hits, (0.006 * distance / np.sqrt(incidence)).ravel())
+        return distance, incidence, albedo.reshape(shape).astype(np.float32)
 
+    def measure(
+        self, distance: Array, incidence: Array, albedo: Array, rng: np.random.Generator
+    ) -> Sweep:
+        shape = distance.shape
+        if self._dust:
+            mote = 0.4 + rng.exponential(1.5, shape)
+            hit = (rng.random(shape) < self._dust) & (mote < distance)
+            distance, albedo = np.where(hit, mote, distance), np.where(hit, 0.02, albedo)
         strength = albedo * incidence * (20 / distance) ** 2 / 0.1  # 1 at the rated range
         noise = rng.standard_normal((2, *shape), np.float32)
         sigma = np.minimum(self._range_noise * np.sqrt(1 + 6 / strength), 0.06)
         measured = np.round(distance + self._range_bias + sigma * noise[0], 3)
         detected = 0.995 * strength**3 / (strength**3 + 0.02) * np.minimum(incidence / 0.08, 1)
-        seen = (rng.random(shape) < detected) & (distance > 0.3) & (distance < 50)
+        seen = (rng.random(shape) < detected) & (distance > 0.3) & (distance < REACH)
         points = self._origins + self._directions * np.where(seen, measured, np.nan)[..., None]
 
         response = self._gain * np.exp(noise[1] * self._speckle * np.sqrt(1 + 3 / (strength + 0.3)))

@@ -39,6 +39,11 @@ class DriveSpec:
     moving_start: bool = False
     stops: int = 0
     reverse: bool = False  # back up for the last third
+    stop_seconds: float = 3.5
+    ramp: float = 0.4  # seconds; a change of speed takes about four times as long
+    surge: float = 0.15  # share by which the speed wanders
+    rocking: float = 1.0  # 0: as on rails, with no weave either
+    swing: float = 0.0  # if set, the rig is carried by hand and swung at up to this many rad/s
 
 
 def wander(rng: np.random.Generator, at: Array, amplitude: float, wavelength: float) -> Array:
@@ -49,15 +54,23 @@ def wander(rng: np.random.Generator, at: Array, amplitude: float, wavelength: fl
 
 def _speeds(drive: DriveSpec, rng: np.random.Generator) -> Array:
     steps = round(drive.length / drive.speed / KNOT_STEP)
-    speeds = 1 + wander(rng, np.arange(steps) * KNOT_STEP, 0.15, 9.0)
+    speeds = 1 + wander(rng, np.arange(steps) * KNOT_STEP, drive.surge, 9.0)
     speeds *= drive.speed / speeds.mean()
     if drive.reverse:
         speeds[2 * steps // 3 :] *= -1
     halts = (np.arange(1, drive.stops + 1) * steps) // (drive.stops + 1)
-    speeds = np.insert(speeds, np.repeat(halts, round(3.5 / KNOT_STEP)), 0.0)
+    speeds = np.insert(speeds, np.repeat(halts, round(drive.stop_seconds / KNOT_STEP)), 0.0)
     if not drive.moving_start:
-        speeds = np.concatenate([np.zeros(round(1.6 / KNOT_STEP)), speeds])
-    return gaussian_filter1d(speeds, 0.4 / KNOT_STEP, truncate=3.0, mode="nearest")
+        speeds = np.concatenate([np.zeros(round(4 * drive.ramp / KNOT_STEP)), speeds])
+    return gaussian_filter1d(speeds, drive.ramp / KNOT_STEP, truncate=3.0, mode="nearest")
+
+
+def _swings(times: Array, rate: float, effort: Array, rng: np.random.Generator) -> Array:
+    """Yaw, pitch and roll of a scanner in a walker's hand."""
+    reach = np.radians(rng.uniform(40, 90))
+    yaw = reach * np.sin(rate / reach * times)
+    nods = (wander(rng, times, 0.15, 1.6) for _ in range(2))
+    return effort.clip(max=1)[:, None] * np.column_stack([yaw, *nods])
 
 
 def drive_through(tunnel: Tunnel, drive: DriveSpec, rng: np.random.Generator) -> Motion:
@@ -68,12 +81,16 @@ def drive_through(tunnel: Tunnel, drive: DriveSpec, rng: np.random.Generator) ->
     grid = np.arange(-2.0, drive.length + 2.0, 0.05)
     stretch = max(1.0, drive.speed / 1.5)  # a fast vehicle is longer and better sprung
     room = max(tunnel.road_half_width - 1.6, 0.0)
-    weave = wander(rng, grid, min(0.25, 0.1 + room), 22.0 * stretch)
+    weave = wander(rng, grid, drive.rocking * min(0.25, 0.1 + room), 22.0 * stretch)
     left = CubicSpline(grid, rng.uniform(-0.6, 0.6) * room + weave)
     heave, pitch, roll = (
-        CubicSpline(grid, wander(rng, grid, amplitude, 1.8 * stretch))(chainage)
+        CubicSpline(grid, wander(rng, grid, drive.rocking * amplitude, 1.8 * stretch))(chainage)
         for amplitude in (0.004, 0.007, 0.007)
     )
     yaw = tunnel.heading(chainage) + np.arctan(left(chainage, 1))
     angles = np.stack([yaw, pitch - np.arctan(tunnel.spec.grade), roll], 1)
+    if drive.swing:
+        effort = np.abs(speeds) / drive.speed
+        angles += _swings(times, drive.swing, effort, rng)
+        heave += 0.03 * effort * np.sin(2 * np.pi * 1.8 * times)
     return Motion(times, tunnel.place(chainage, left(chainage), heave), angles)

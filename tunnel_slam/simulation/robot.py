@@ -1,11 +1,23 @@
 """The robot: where its sensors sit, and what travels with it in their view."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from tunnel_slam.geometry import Array, from_quaternion, invert, rigid, rotation_exp, yaw_rotation
-from tunnel_slam.simulation.world import Material, Mesh, RayCaster
+from tunnel_slam.geometry import Array, apply, from_quaternion, rigid, rotation_exp, yaw_rotation
+from tunnel_slam.simulation.texture import Texture
+from tunnel_slam.simulation.world import Hits, Material, Mesh, RayCaster, nearer
 
 COMPANIONS = {"person": (0.3, 0.5, 1.75), "vehicle": (4.0, 1.7, 1.5)}
+CLOTHING = Texture(0.7, size=0.2, octaves=2, threshold=0.0)
+SWAY = np.array([0.3, 0.1, 0.0])  # metres by which a companion gains and loses ground
+
+
+def _boxes(*boxes: tuple[tuple[float, ...], tuple[float, ...]]) -> RayCaster:
+    mesh = Mesh()
+    for centre, size in boxes:
+        mesh.add_box(np.array(centre), np.array(size), np.eye(3), Material.MOVER)
+    return RayCaster(mesh)
 
 
 class Robot:
@@ -22,19 +34,32 @@ class Robot:
         self.base_from_camera = rigid(aim @ optical, (0.5, rng.uniform(-0.1, 0.1), height - 0.2))
         self.base_from_prism = rigid(None, (-0.35, 0.1, height + 0.45))
         self.base_from_lidar = self.base_from_sensor @ self.sensor_from_lidar
-        self._boxes = [
+        self._body = _boxes(
             ((-0.35, 0.1, height), (0.05, 0.05, 0.85)),  # the prism's mast
             ((0.0, 0.0, height - 0.5), (0.9, 0.6, 0.15)),  # the deck
-        ]
+        )
+        self.companion = None
         if companion:
             size = COMPANIONS[companion]
             ahead = size[0] / 2 + rng.uniform(2.0, 4.0)
-            self._boxes.append(((ahead, rng.uniform(-1.0, 1.0), size[2] / 2), size))
+            self.companion = _boxes(((ahead, rng.uniform(-1.0, 1.0), size[2] / 2), size))
 
-    def carried(self, base_from_frame: Array) -> RayCaster:
-        """The robot's body and its companion, in a sensor's frame."""
-        frame_from_base, mesh = invert(base_from_frame), Mesh()
-        for centre, size in self._boxes:
-            pose = frame_from_base @ rigid(None, centre)
-            mesh.add_box(pose[:3, 3], np.array(size), pose[:3, :3], Material.MOVER)
-        return RayCaster(mesh)
+    def carried(
+        self, base_from_sensor: Array, beams: tuple[Array, Array], time: float | None = None
+    ) -> Hits:
+        """Where a sensor's beams meet the robot's body and its companion.
+
+        Given the `time` of a drive, the companion sways and wears a pattern.
+        """
+        origins = apply(base_from_sensor, beams[0])
+        directions = beams[1] @ base_from_sensor[:3, :3].T
+        body = self._body.cast(origins, directions)
+        if self.companion is None:
+            return body
+        if time is None:
+            return nearer(body, self.companion.cast(origins, directions))
+        sway = SWAY * np.sin(np.array([0.7, 1.9, 0.0]) * time)
+        hits = self.companion.cast(origins - sway, directions)
+        pattern, met = np.zeros(len(directions)), np.isfinite(hits.distance)
+        pattern[met] = 1.5 + CLOTHING.at(hits.points[met])  # high-visibility cloth or paint
+        return nearer(body, replace(hits, pattern=pattern))

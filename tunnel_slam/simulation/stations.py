@@ -20,7 +20,7 @@ def scattered_scans(spec: TunnelSpec, count: int) -> Iterator[tuple[Array, Array
     tunnel = Tunnel(spec, float(count), margin=30.0)
     robot = Robot(rng, "person" if rng.random() < 0.15 else None)
     lidar = Lidar(rng, beams=int(rng.choice([128, 128, 128, 64])))
-    carried = lidar.carried_hits(robot.carried(robot.base_from_lidar))
+    carried = robot.carried(robot.base_from_lidar, lidar.beams)
     room = max(tunnel.road_half_width - 1.2, 0.1)
     lane, spread = rng.uniform(-0.7, 0.7) * room, rng.uniform(0.0, 0.3) * room
     times = np.array([0.0, SWEEP])

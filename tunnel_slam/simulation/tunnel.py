@@ -41,6 +41,8 @@ class TunnelSpec:
     fixtures: tuple[Fixtures, ...] = ()
     laser_stains: float = 0.0
     visible_stains: float = 0.0
+    arch_spacing: float | None = None  # square-edged steel ribs, exactly periodic
+    blank: tuple[float, float] | None = None  # chainages between which a straight tunnel is bare
 
 
 def _drain_and_lamps(rng: np.random.Generator) -> tuple[Fixtures, ...]:
@@ -161,10 +163,14 @@ class Tunnel:
         self._add_lining(mesh, rng)
         for row in spec.fixtures:
             self._add_fixtures(mesh, row, rng)
+        if spec.arch_spacing:
+            self._add_arches(mesh, spec.arch_spacing)
+        blank = (spec.blank[0] + margin, spec.blank[1] + margin) if spec.blank else None
+        laser = Finish.random(rng, spec.laser_stains, octaves=4)
         self.world = World(
             RayCaster(mesh),
-            replace(Finish.random(rng, spec.laser_stains, 4), joint_spacing=spec.joint_spacing),
-            Finish.random(rng, spec.visible_stains, octaves=6),
+            replace(laser, joint_spacing=spec.joint_spacing, blank=blank),
+            replace(Finish.random(rng, spec.visible_stains, octaves=6), blank=blank),
         )
 
     def place(self, chainage: Array, left: Array, up: Array) -> Array:
@@ -190,6 +196,15 @@ class Tunnel:
         rings = np.concatenate([walls + depth[..., None] * inward, self._sweep(road)], 1)
         mesh.add_tube(rings, np.array([Material.LINING] * len(self._lining) + road_materials))
 
+    def _add_arches(self, mesh: Mesh, spacing: float) -> None:
+        inward = [0.0, self.spec.height / 2] - self._lining
+        depth = min(0.15, 0.4 * spacing) * inward / np.linalg.norm(inward, axis=1, keepdims=True)
+        profile = self._lining[:, None] + depth[:, None] * np.array([-1, 1, 1, -1])[:, None]
+        faces = min(0.15, 0.3 * spacing) * np.array([0, 0, 1, 1])
+        for chainage in np.arange(self._chainages[0], self._chainages[-1], spacing):
+            rings = self.place(chainage + faces, profile[..., 0], profile[..., 1])
+            mesh.add_tube(rings, np.full(4, Material.FIXTURE))
+
     def _add_fixtures(self, mesh: Mesh, row: Fixtures, rng: np.random.Generator) -> None:
         left, up = self._lining[round(row.around * (len(self._lining) - 1))]
         inward = np.array([-left, self.spec.height / 2 - up])
@@ -198,6 +213,8 @@ class Tunnel:
         first = self._chainages[0] + rng.uniform(0, row.spacing)
         for nominal in np.arange(first, self._chainages[-1], row.spacing):
             chainage = np.array(nominal + row.jitter * row.spacing * rng.uniform(-1, 1))
+            if self.spec.blank and self.spec.blank[0] < chainage < self.spec.blank[1]:
+                continue
             rotation = yaw_rotation(float(self.heading(chainage)))
             mesh.add_box(
                 self.place(chainage, np.array(left), np.array(up)),

@@ -60,6 +60,18 @@ class Hits:
     incidence: Array  # cosine
     material: Array
     points: Array
+    pattern: Array | float = 0.0  # log albedo that a surface brings with it
+
+
+def nearer(first: Hits, second: Hits) -> Hits:
+    closer = second.distance < first.distance
+    return Hits(
+        np.where(closer, second.distance, first.distance),
+        np.where(closer, second.incidence, first.incidence),
+        np.where(closer, second.material, first.material),
+        first.points,  # they only place stains, and what is carried has none
+        np.where(closer, second.pattern, first.pattern),
+    )
 
 
 class RayCaster:
@@ -93,6 +105,7 @@ class Finish:
     albedo: Array  # by material
     stains: Texture
     joint_spacing: float | None = None  # dark rings in the lining, exactly periodic in x
+    blank: tuple[float, float] | None = None  # no stains between these x
 
     @classmethod
     def random(cls, rng: np.random.Generator, strength: float, octaves: int) -> "Finish":
@@ -101,7 +114,9 @@ class Finish:
 
     def at(self, hits: Hits, footprint: Array) -> Array:
         stained = hits.material <= Material.PAINT
-        shade = self.stains.at(hits.points, footprint) * stained
+        if self.blank:
+            stained &= (hits.points[:, 0] < self.blank[0]) | (hits.points[:, 0] > self.blank[1])
+        shade = self.stains.at(hits.points, footprint) * stained + hits.pattern
         if self.joint_spacing:
             on_joint = hits.points[:, 0] % self.joint_spacing < JOINT_WIDTH
             shade -= 0.6 * (on_joint & (hits.material == Material.LINING))
