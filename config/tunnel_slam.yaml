@@ -9,13 +9,19 @@ topics:
   imu: ''
   image: ''
   camera_info: ''
+  wheels: ''
 frames:
   map: map
   odom: odom
   base: base_link
+tracking:
+  geometry: true
+  reflectivity: true
 imu:
   enabled: true
 camera:
+  enabled: true
+wheels:
   enabled: true
 registrar:
   enabled: true

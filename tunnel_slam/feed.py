@@ -27,6 +27,7 @@ class Feed:
     def __init__(self, slam: Slam, tree: StaticTree) -> None:
         self.slam, self.tree = slam, tree
         self._prepare = Preparer()
+        self._decode_wheels = messages.WheelDecoder()
         self._frames: dict[str, str] = {}
         self._mounted = False
 
@@ -43,6 +44,11 @@ class Feed:
     def imu(self, message: Any) -> None:
         self._note("IMU", messages.frame_of(message))
         self.slam.add_imu(messages.decode_imu(message))
+
+    def wheels(self, message: Any) -> None:
+        frame = str(message.child_frame_id).lstrip("/") or self.slam.settings.frames.base
+        self._note("wheel odometry", frame)
+        self.slam.add_wheels(self._decode_wheels(message))
 
     def image(self, message: Any) -> None:
         self._note("camera", messages.frame_of(message))
@@ -89,6 +95,7 @@ class Feed:
             self._lidar_from("IMU"),
             self._lidar_from("camera"),
         )
+        rig.lidar_from_wheels = self._lidar_from("wheel odometry")
         self._mounted = True
 
     def warn_of_problems(self) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
+UNKNOWN_VARIANCE = 1e4  # square metres, along a direction that a measurement says nothing of
 
 
 def skew(vector: Array) -> Array:
@@ -100,6 +101,17 @@ def separation(first: Array, second: Array) -> tuple[float, float]:
     """Metres and radians between two poses."""
     cosine = (float(np.vdot(first[:3, :3], second[:3, :3])) - 1) / 2
     return math.dist(first[:3, 3], second[:3, 3]), math.acos(min(1.0, max(-1.0, cosine)))
+
+
+def slid_to(goal: Array, pose: Array, axis: Array) -> Array:
+    """`pose`, moved along its own unit `axis` until it is abreast of `goal`."""
+    return pose @ rigid(None, axis * (axis @ (invert(pose) @ goal)[:3, 3]))
+
+
+def only_slid(motion: Array, axis: Array) -> bool:
+    """The motion has no part, to a millimetre or so, but a slide along the unit `axis`."""
+    across = motion[:3, 3] - axis * (axis @ motion[:3, 3])
+    return math.hypot(*across) < 0.003 and separation(motion, np.eye(4))[1] < 0.001
 
 
 def procrustes(source: Array, target: Array, weights: Array | None = None) -> Array:

@@ -15,11 +15,16 @@ from tunnel_slam.geometry import (
     to_vector,
     yaw_rotation,
 )
-from tunnel_slam.graph.smoother import Smoother, State
+from tunnel_slam.graph.factors import State
+from tunnel_slam.graph.smoother import Smoother
 from tunnel_slam.results import Estimate
 from tunnel_slam.sensors import SECOND_NS, Rig, Trajectory
 from tunnel_slam.tracking.deskew import LONGEST_INTERVAL
 from tunnel_slam.tracking.keyframe import Sweep
+
+# One sigma of the error in each cue's scale. It adds up along the way, which the graph, with its
+# independent edges, does not see.
+SCALE_SIGMAS = {"reflectivity": 0.0006, "geometry": 0.0015, "camera": 0.0012, "wheels": 0.002}
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Evidence:
     camera_gap: float | None = None
     turn_rate_sigma: float = 1.0
     inertial: bool = False
+    doubt: float = 0.0  # one sigma along the axis that the graph does not know of
+    speed_doubt: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -70,10 +77,24 @@ class Logbook:
         self._axis = np.eye(3)[0]
         self._mounting = np.eye(4)
         self._remounted = np.eye(4)
+        self._measured = {cue: np.zeros(3) for cue in SCALE_SIGMAS}  # the way that each cue held
+
+    def _covariance(self, graph: Smoother, evidence: Evidence) -> Array:
+        pose, covariance = graph.newest.pose, graph.covariance.copy()
+        step = (pose - graph.pose(max(len(graph) - 2, 0)))[:3, 3]
+        for cue, sigma in SCALE_SIGMAS.items():
+            self._measured[cue] += evidence.held_by.get(cue, 0.0) * step
+            error = sigma * self._measured[cue] @ pose[:3, :3]
+            covariance[3:, 3:] += np.outer(error, error)
+        covariance[3:, 3:] += evidence.doubt**2 * np.outer(self._axis, self._axis)
+        return covariance
 
     def _odom_pose(self, graph: Smoother, reference: int) -> Array:
         """Only the motion since the keyframe enters, so corrections of the past cause no jump."""
         pose, past = graph.newest.pose, self._odom_from_lidar
+        if len(past) == 1:  # the first sweep's end was published before any speed was known
+            half = self._halves[0]
+            past[0] = past[0] @ half.given(State(pose)) @ invert(half.given(graph.newest))
         if past:
             pose = orthonormal(past[reference] @ invert(graph.pose(reference)) @ pose)
         if past and not np.array_equal(self._mounting, self._rig.base_from_lidar):
@@ -94,15 +115,17 @@ class Logbook:
         twist_covariance = evidence.turn_rate_sigma**2 * np.eye(6)
         twist_covariance[3:, 3:] = lidar_from_world @ graph.velocity_covariance @ lidar_from_world.T
         self._axis = self._axis if evidence.axis is None else evidence.axis
+        twist_covariance[3:, 3:] += evidence.speed_doubt**2 * np.outer(self._axis, self._axis)
+        covariance = self._covariance(graph, evidence)
         estimate = Estimate(
             sweep.scan.end_ns,
             state.pose @ lidar_from_base,
             self._odom_pose(graph, reference) @ lidar_from_base,
-            to_base @ graph.covariance @ to_base.T,
+            to_base @ covariance @ to_base.T,
             to_base @ twist,
             to_base @ twist_covariance @ to_base.T,
             to_base[:3, :3] @ self._axis,
-            math.sqrt(max(self._axis @ graph.covariance[3:, 3:] @ self._axis, 0.0)),
+            math.sqrt(max(self._axis @ covariance[3:, 3:] @ self._axis, 0.0)),
             evidence.held_by,
             evidence.tracking,
             evidence.camera_gap,

@@ -32,7 +32,7 @@ def replay(path: Path, slam: Slam) -> Iterator[tuple[int, Steps]]:
         yield len(files), _play_files(files, slam)
         return
     with Bag.open(path) as bag:
-        topics = input_topics(bag, slam.settings)
+        topics = input_topics(bag, slam.settings, slam.warn)
         feed = Feed(slam, bag.static_tree())
         with closing(_play_bag(bag, topics, feed)) as steps:
             yield bag.count(topics.points), steps
@@ -82,9 +82,11 @@ def _play_bag(bag: Bag, topics: Topics, feed: Feed) -> Steps:
     """Each cloud waits for the next, because some bags log it before its IMU samples and image."""
     handlers = {
         topics.imu: feed.imu,
+        topics.wheels: feed.wheels,
         topics.image: feed.image,
         topics.camera_info: feed.camera_info,
     }
+    kinds = {topics.points: "scans", topics.imu: "imu_samples", topics.wheels: "wheel_samples"}
     waiting, clouds = None, 0
     with closing(_ahead(_batches(bag, topics, feed), SCANS_AHEAD)) as batches:
         for topic, message in chain.from_iterable(batches):
@@ -92,8 +94,8 @@ def _play_bag(bag: Bag, topics: Topics, feed: Feed) -> Steps:
             if isinstance(message, DamagedBagError):
                 feed.slam.warn(str(message))
             elif message is None:
-                kind = {topics.points: "scans", topics.imu: "imu_samples"}.get(topic, "images")
-                feed.slam.skip(kind, f"a message on {topic} cannot be decoded")
+                cause = f"a message on {topic} cannot be decoded"
+                feed.slam.skip(kinds.get(topic, "images"), cause)
             elif topic != topics.points:
                 handlers[topic](message)
             else:

@@ -9,7 +9,7 @@ from tunnel_slam.geometry import Array
 from tunnel_slam.mapping.keyframe_map import KeyframeMap
 from tunnel_slam.sensors import Trajectory
 
-CUES = ("geometry", "reflectivity", "camera")
+CUES = ("geometry", "reflectivity", "camera", "wheels")
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ class ImuSample:
 
 @dataclass(frozen=True)
 class WheelSample:
-    """The base's speed along its own x (m/s), as the wheels measure it."""
+    """The forward speed (m/s) that wheel odometry reports. Its scale may be a few percent off."""
 
     stamp_ns: int
     speed: float
@@ -107,6 +107,7 @@ class Rig:
     lidar_from_imu: Array | None = None
     lidar_from_camera: Array | None = None  # the optical frame: z forward, x right, y down
     camera: Camera | None = None
+    lidar_from_wheels: Array | None = None  # the frame along whose x the wheels measure
 
 
 @dataclass(frozen=True)

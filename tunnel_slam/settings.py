@@ -32,6 +32,7 @@ class Topics(Group):
     imu: str = Field("", description="Empty: a bag's only IMU topic; live, `/ouster/imu`.")
     image: str = Field("", description="Empty: a bag's only camera; live, `/camera/image_raw`.")
     camera_info: str = Field("", description="Empty: `camera_info` beside the image topic.")
+    wheels: str = Field("", description="Empty: a bag's only wheel odometry; live, `/odom`.")
 
 
 class Frames(Group):
@@ -40,12 +41,21 @@ class Frames(Group):
     base: str = Field("base_link", min_length=1, description="The frame whose pose is reported.")
 
 
+class Tracking(Group):
+    geometry: bool = Field(True, description="Let fixtures and rough rock hold the axis.")
+    reflectivity: bool = Field(True, description="Let stains that the laser sees hold the axis.")
+
+
 class Imu(Group):
     enabled: bool = Field(True, description="Use the IMU, if there is one.")
 
 
 class Camera(Group):
     enabled: bool = Field(True, description="Use the camera, if there is one.")
+
+
+class Wheels(Group):
+    enabled: bool = Field(True, description="Use wheel odometry, if there is any.")
 
 
 class Registrar(Group):
@@ -77,8 +87,10 @@ class Settings(Group):
     input: Input = Input.model_validate({})
     topics: Topics = Topics.model_validate({})
     frames: Frames = Frames.model_validate({})
+    tracking: Tracking = Tracking.model_validate({})
     imu: Imu = Imu.model_validate({})
     camera: Camera = Camera.model_validate({})
+    wheels: Wheels = Wheels.model_validate({})
     registrar: Registrar = Registrar.model_validate({})
     map: Map = Map.model_validate({})
     node: Node = Node.model_validate({})

@@ -1,6 +1,5 @@
 """Scans, IMU samples and images in; poses out. Needs no ROS."""
 
-import math
 import time
 from collections import Counter
 from dataclasses import replace
@@ -8,14 +7,18 @@ from dataclasses import replace
 import numpy as np
 
 from tunnel_slam.errors import InputError
-from tunnel_slam.geometry import Array, invert, rigid, separation
+from tunnel_slam.footing import Footing, Support
+from tunnel_slam.geometry import Array, invert, separation, slid_to
+from tunnel_slam.graph.factors import Edge, Roll, State
 from tunnel_slam.graph.motion import MotionModel, Prediction
-from tunnel_slam.graph.smoother import Edge, Smoother, State
+from tunnel_slam.graph.smoother import Smoother
+from tunnel_slam.graph.standstill import Standstill
+from tunnel_slam.graph.wheels import Wheels
 from tunnel_slam.logbook import Evidence, Logbook
 from tunnel_slam.mapping.keyframe_map import KeyframeMap, Submap
 from tunnel_slam.registration.keyframe_links import KeyframeLinks
 from tunnel_slam.results import Estimate, Result
-from tunnel_slam.sensors import SECOND_NS, Image, ImuSample, Rig, Scan
+from tunnel_slam.sensors import SECOND_NS, Image, ImuSample, Rig, Scan, WheelSample
 from tunnel_slam.settings import Settings
 from tunnel_slam.summary import summarise
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
@@ -23,12 +26,11 @@ from tunnel_slam.tracking.recovery import Guess
 from tunnel_slam.tracking.shading import PreparedScan, Preparer
 from tunnel_slam.tracking.solver import Alignment
 from tunnel_slam.tracking.tracker import Tracked, Tracker
-from tunnel_slam.vision.odometry import CameraOdometry
+from tunnel_slam.vision.watch import Watch
 
 LEAST_INTERVAL_NS = SECOND_NS // 2000
 MOST_CAUSES = 5
-STEADY_CAMERA = 5  # scans in a row with a camera factor
-CAMERA_TOLERANCE = (0.15, math.radians(3))
+SENSOR_NOISE = 0.005  # metres; the least by which any cue's step may be wrong
 
 
 class Slam:
@@ -48,11 +50,14 @@ class Slam:
         self.sweep: Sweep | None = None  # the newest scan, deskewed
         self._prepare = Preparer()
         self._motion = MotionModel(self.rig)
-        self._camera = CameraOdometry(self.rig)
-        self._camera_streak = 0
+        self._camera = Watch(self.rig)
+        self._wheels = Wheels(self.rig)
+        self._standstill = Standstill()
+        self._footing = Footing()
         registrar = settings.registrar
         self._links = KeyframeLinks(registrar, live, self.warn) if registrar.enabled else None
-        self._tracker = Tracker(settings.map.keyframe_distance, self._links)
+        cues = [cue for cue, wanted in settings.tracking if wanted]
+        self._tracker = Tracker(settings.map.keyframe_distance, cues, self._links)
         self._logbook = Logbook(self.rig)
         self._submaps: dict[int, Submap] = {}
         self._linked: set[int] = set()
@@ -63,7 +68,7 @@ class Slam:
             self.warnings.append(message)
 
     def skip(self, kind: str, cause: str) -> None:
-        """Count one of the "scans", "images" or "imu_samples" that could not even be read."""
+        """Count one of the "scans", "images", "imu_samples" or "wheel_samples" as unreadable."""
         self.counts[f"skipped_{kind}"] += 1
         if self.counts[f"skipped_{kind}"] <= MOST_CAUSES:
             self.warn(cause)
@@ -73,6 +78,11 @@ class Slam:
             self.counts[
                 "imu_samples" if self._motion.imu.add(sample) else "skipped_imu_samples"
             ] += 1
+
+    def add_wheels(self, sample: WheelSample) -> None:
+        if self.settings.wheels.enabled:
+            taken = self._wheels.add(sample)
+            self.counts["wheel_samples" if taken else "skipped_wheel_samples"] += 1
 
     def add_image(self, image: Image) -> None:
         if self.settings.camera.enabled:
@@ -106,56 +116,73 @@ class Slam:
             return None
         self._tracker.start(sweep, 0, np.eye(4))
         self._keep(self._tracker.reference, in_tunnel=False)
-        self._camera.look(sweep)
-        self._camera.renew(0, sweep)
+        self._camera.begin(sweep, self._graph)
         return self._publish(
             sweep, 0, Evidence("tracked", {"origin": 1.0}, inertial=self._graph.levelled)
         )
 
     def _step(self, prepared: PreparedScan, previous_ns: int) -> Estimate | None:
-        graph, node, reference = self._graph, len(self._graph), self._tracker.reference
+        graph, node, footing = self._graph, len(self._graph), self._footing
         prediction = self._motion.predict(previous_ns, prepared.scan, graph)
         sweep = Sweep(prepared, prediction.sweep, self._ranges)
         if not sweep.usable:
             return None
-        tracked, pose = self._track(sweep, prediction)
-        found = tracked.alignment
-        seen, gap = self._watch(tracked, node, pose)
-        edges = [seen] if seen else []
-        self._camera_streak = self._camera_streak + 1 if seen else 0
-        if found:
-            edges.append(Edge("tracking", reference.node, node, found.transform, found.covariance))
-        if seen and not (found and found.held_by):
-            pose = _along_from(graph.pose(seen.earlier) @ seen.transform, pose, found)
-        self._fuse(prediction, pose, found, edges + self._due_links())
+        spread = prediction.position_sigma + footing.speed_doubt * prediction.seconds
+        tracked, pose = self._track(sweep, prediction, spread)
+        found, reference = tracked.alignment, self._tracker.reference
+        lidar = dict(found.held_by) if found and not found.guessed else {}
 
-        fused = invert(graph.pose(reference.node)) @ graph.newest.pose
-        if keyframe := self._tracker.settle(tracked, node, fused):
-            self._keep(keyframe, in_tunnel=bool(found and found.free_axis))
-        self._camera.renew(node, tracked.sweep)
-        status = "lost" if found is None else "recovered" if tracked.recovered else "tracked"
-        axis, turn_sigma = (
-            found.axis if found else None,
-            prediction.rotation_sigma / prediction.seconds,
-        )
+        seen, gap = self._camera.measure(tracked, graph, pose, spread, may_guess=not footing.sure)
+        camera = seen if seen and seen.guessed_axis is None else None
+        if seen and not lidar and (camera or not (found and found.guessed)):
+            pose = _along_from(graph.pose(seen.earlier) @ seen.transform, pose, found)
+        span_ns = previous_ns, sweep.scan.middle_ns
+        roll = self._wheels.roll(span_ns, graph, pose, SENSOR_NOISE if lidar or camera else spread)
+        held_by = _shares(lidar, camera, roll, found)
+        if roll and not (lidar or camera):
+            rolled = roll.moved(graph.newest.pose, graph.wheel_scale)
+            pose = _along_from(rolled, pose, found) if found else pose
+
+        standing = bool(found and found.standing and not (camera or roll or footing.sure))
+        support = Support.STANDING if standing else Support.PROOF if held_by else Support.NONE
+        edges = [_tracking_edge(reference.node, node, found, standing)] if found else []
+        edges += [seen] if seen else []
+        if found and footing.assumes_rest and support is not Support.PROOF:
+            edges += Edge.at_rest(node, invert(graph.pose(0)) @ pose, found.axis)
+        footing.take(prediction.seconds, support, separation(pose, prediction.state.pose)[0], graph)
+        if support is Support.PROOF:
+            edges = [edge.without_guess() for edge in edges]
+            self._tracker.held_otherwise()
+        self._fuse(prediction, pose, found, roll, edges + self._due_links())
+        self._settle(tracked, held=bool(held_by))
+
         evidence = Evidence(
-            status, _shares(found, seen), axis, gap, turn_sigma, prediction.inertial
+            "lost" if found is None else "recovered" if tracked.recovered else "tracked",
+            held_by,
+            found.axis if found else None,
+            gap,
+            prediction.rotation_sigma / prediction.seconds,
+            prediction.inertial,
+            footing.doubt,
+            footing.speed_doubt,
         )
         return self._publish(tracked.sweep, reference.node, evidence)
 
-    def _track(self, sweep: Sweep, prediction: Prediction) -> tuple[Tracked, Array]:
+    def _track(self, sweep: Sweep, prediction: Prediction, spread: float) -> tuple[Tracked, Array]:
         reference = self._tracker.reference
         world_from_reference = self._graph.pose(reference.node)
         guess = Guess(
             invert(world_from_reference) @ prediction.state.pose,
-            prediction.position_sigma,
+            spread,
             prediction.rotation_sigma,
             prediction.seconds,
             prediction.inertial,
+            None if self._footing.sure else self.rig.base_from_lidar[0, :3],
         )
-        tracked = self._tracker.track(sweep, guess, self._camera_streak >= STEADY_CAMERA)
-        if self._tracker.reference is not reference:  # the first scan was deskewed anew
-            self._keep(self._tracker.reference, in_tunnel=False)
+        tracked = self._tracker.track(sweep, guess, self._camera.steady)
+        if self._tracker.reference is not reference:  # it was deskewed anew
+            if reference.node in self._submaps:
+                self._keep(self._tracker.reference, in_tunnel=False)
             self._camera.forget()
         if tracked.alignment is None:
             return tracked, prediction.state.pose
@@ -163,23 +190,20 @@ class Slam:
             self._links.begin(self._tracker.reference)
         return tracked, world_from_reference @ tracked.alignment.transform
 
-    def _watch(self, tracked: Tracked, node: int, pose: Array) -> tuple[Edge | None, float | None]:
-        """The camera's edge, unless the LiDAR refutes it, and how far apart the two are."""
-        found = tracked.alignment
-        self._camera.look(tracked.sweep, needed=not (found and found.unique))
-        if (anchor := self._camera.anchor_node) is None:
-            return None, None
-        expected = invert(self._graph.pose(anchor)) @ pose
-        seen = self._camera.measure(node, expected)
-        if seen is None or found is None:
-            return seen, None
-        comparable = expected if found.held_by else _along_from(seen.transform, expected, found)
-        gap, turn = separation(seen.transform, comparable)
-        if gap > CAMERA_TOLERANCE[0] or turn > CAMERA_TOLERANCE[1]:
-            self.counts["refuted_images"] += 1
-            self._camera.forget()
-            return None, gap
-        return seen, gap
+    def _settle(self, tracked: Tracked, held: bool) -> None:
+        """Tell the cues where the graph has put the scan."""
+        graph, found, node = self._graph, tracked.alignment, len(self._graph) - 1
+        fused = invert(graph.pose(self._tracker.reference.node)) @ graph.newest.pose
+        if keyframe := self._tracker.settle(tracked, node, fused):
+            self._keep(keyframe, in_tunnel=bool(found and found.free_axis))
+        self._camera.renew(tracked, graph, speed_known=self._footing.sure)
+        if found:
+            seconds = tracked.sweep.scan.middle_ns / SECOND_NS
+            state, guessed = graph.newest, not self._footing.sure
+            stood = self._standstill.nodes(
+                node, seconds, state, graph.speed_sigma, found.axis, held or guessed
+            )
+            graph.stood_at(stood, guessed)
 
     def _due_links(self, wait: bool = False) -> list[Edge]:
         edges = self._links.edges(wait) if self._links else []
@@ -187,13 +211,16 @@ class Slam:
         return edges
 
     def _fuse(
-        self, prediction: Prediction, pose: Array, found: Alignment | None, edges: list[Edge]
+        self,
+        prediction: Prediction,
+        pose: Array,
+        found: Alignment | None,
+        roll: Roll | None,
+        edges: list[Edge],
     ) -> None:
-        graph = self._graph
+        graph, start = self._graph, replace(prediction.state, pose=pose)
         preintegrated = self._motion.reconcile(prediction, graph.newest, pose, found)
-        graph.add_node(
-            replace(prediction.state, pose=pose), preintegrated, prediction.inertial, edges
-        )
+        graph.add_node(start, preintegrated, prediction.inertial, roll, edges)
         self._motion.advance(
             invert(graph.pose(len(graph) - 2)) @ graph.newest.pose, prediction.seconds
         )
@@ -213,6 +240,8 @@ class Slam:
             self.warn(
                 "the IMU contradicts the scans and was left out; check its mounting and clock"
             )
+        if self._wheels.contradicted:
+            self.warn("the wheel odometry was left out where it contradicts the other sensors")
         return self._logbook.enter(self._graph, sweep, reference, evidence)
 
     @property
@@ -233,6 +262,7 @@ class Slam:
             raise InputError(f"no scan had enough points to use{cause}")
         self._graph.add_edges(self._due_links(wait=True))
         states = self._graph.solve_all()
+        self.counts["refuted_images"] = self._camera.refuted
         trajectory, map_from_world = self._logbook.trajectory(states)
         poses = [map_from_world @ states[node].pose for node in self._submaps]
         return Result(
@@ -246,6 +276,7 @@ class Slam:
                 self.counts,
                 self.warnings,
                 self._seconds,
+                self._camera.calibration,
                 keyframes=len(self._submaps),
                 registrar_attempts=self._links.attempts if self._links else 0,
             ),
@@ -253,16 +284,23 @@ class Slam:
 
 
 def _along_from(seen: Array, tracked: Array, found: Alignment | None) -> Array:
-    """The tracked pose, slid along its unheld axis to where the camera puts it."""
-    if found is None:
-        return seen
-    axis = tracked[:3, :3] @ found.axis
-    return rigid(tracked[:3, :3], tracked[:3, 3] + axis * (axis @ (seen - tracked)[:3, 3]))
+    """The tracked pose, slid along its unheld axis to where another cue puts it."""
+    return seen if found is None else slid_to(seen, tracked, found.axis)
 
 
-def _shares(found: Alignment | None, seen: Edge | None) -> dict[str, float]:
-    information = dict(found.held_by) if found else {}
-    if seen:
+def _tracking_edge(reference: int, node: int, found: Alignment, standing: bool) -> Edge:
+    guessed_axis = found.axis if found.guessed or standing else None
+    return Edge("tracking", reference, node, found.transform, found.covariance, guessed_axis)
+
+
+def _shares(
+    lidar: dict[str, float], camera: Edge | None, roll: Roll | None, found: Alignment | None
+) -> dict[str, float]:
+    """Each cue's share of the proved information along the axis."""
+    information = dict(lidar)
+    if camera:
         axis = found.axis if found else np.eye(3)[0]
-        information["camera"] = 1 / float(axis @ seen.covariance[3:, 3:] @ axis)
+        information["camera"] = 1 / float(axis @ camera.covariance[3:, 3:] @ axis)
+    if roll and (found is None or abs(found.axis @ roll.lidar_from_wheels[:3, 0]) > 0.5):
+        information["wheels"] = 1 / roll.sigma_over_a_metre**2
     return {cue: amount / sum(information.values()) for cue, amount in information.items()}

@@ -7,11 +7,13 @@ import numpy as np
 
 from tunnel_slam.graph.smoother import Smoother
 from tunnel_slam.results import Estimate
+from tunnel_slam.vision.calibration import Calibration
 
-FACTORS = ("tracking", "registrar", "camera", "imu", "steady_motion")
+FACTORS = ("tracking", "registrar", "camera", "imu", "steady_motion", "wheels", "standstill")
 COUNTED = (
     *("skipped_scans", "dropped_scans", "recovered_scans", "lost_scans"),
     *("imu_samples", "skipped_imu_samples", "images", "skipped_images", "refuted_images"),
+    *("wheel_samples", "skipped_wheel_samples"),
 )
 UNUSED = {
     "imu": (
@@ -21,6 +23,10 @@ UNUSED = {
     "camera": (
         "images",
         "the camera gave no factor: check its texture, calibration, mounting and clock",
+    ),
+    "wheels": (
+        "wheel_samples",
+        "the wheel odometry gave no factor: check its frame, and that it is on the LiDAR's clock",
     ),
 }
 TROUBLES = {
@@ -32,12 +38,28 @@ TROUBLES = {
 }
 
 
+def _learnt(graph: Smoother, camera: Calibration) -> dict[str, Any]:
+    """What the sensors that were used turned out to need."""
+    learnt: dict[str, Any] = {}
+    if graph.factors["camera"]:
+        learnt |= {
+            "camera_delay_s": camera.delay,
+            "camera_delay_sigma_s": np.sqrt(camera.covariance[6, 6]),
+            "camera_turn_deg": np.degrees(camera.values[:3]),
+            "camera_shift_m": camera.values[3:6],
+        }
+    if graph.factors["wheels"]:
+        learnt["wheel_scale"] = graph.wheel_scale
+    return {name: np.round(value, 4).tolist() for name, value in learnt.items()}
+
+
 def summarise(
     estimates: list[Estimate],
     graph: Smoother,
     tally: Counter[str],
     warnings: list[str],
     seconds: list[float],
+    calibration: Calibration,
     keyframes: int,
     registrar_attempts: int,
 ) -> dict[str, Any]:
@@ -57,6 +79,7 @@ def summarise(
         **counts,
         "registrar_attempts": registrar_attempts,
         "factors": {cue: graph.factors[cue] for cue in FACTORS},
+        "calibration": _learnt(graph, calibration),
         "timings": {
             "scan_median_ms": round(float(np.median(milliseconds)), 1),
             "scan_p99_ms": round(float(np.percentile(milliseconds, 99)), 1),

@@ -17,6 +17,7 @@ COLOURS = {
     "geometry": "#999999",
     "reflectivity": "#56b4e9",
     "camera": "#009e73",
+    "wheels": "#e69f00",
     "nothing": "#d55e00",
 }
 
@@ -30,12 +31,21 @@ class Run:
     def facts(self) -> dict[str, str]:
         summary = self.summary
         factors = ", ".join(f"{count} {cue}" for cue, count in summary["factors"].items() if count)
-        return {
+        facts = {
             "scans": f"{summary['scans']}, {summary['degenerate_scans']} degenerate",
             "travelled": f"{np.abs(np.diff(self.columns['chainage'])).sum():.1f} m",
+            "sigma along the axis": f"{self.columns['sigma_along'][-1]:.3f} m at the end",
             "median time a scan": f"{summary['timings']['scan_median_ms']} ms",
             "factors": factors or "none",
         }
+        learnt = summary.get("calibration", {})
+        if "camera_delay_s" in learnt:
+            delay, sigma = (1000 * learnt[f"camera_delay{part}_s"] for part in ("", "_sigma"))
+            turn = np.linalg.norm(learnt["camera_turn_deg"])
+            facts["camera"] = f"stamps {delay:.0f} ± {sigma:.0f} ms late, turned by {turn:.1f}°"
+        if "wheel_scale" in learnt:
+            facts["wheel scale"] = f"{learnt['wheel_scale']:.4f}"
+        return facts
 
 
 def _walls(run: Run) -> Array:
@@ -121,11 +131,15 @@ def _cue_plot(columns: dict[str, Array]) -> Plot:
 
 
 def _sigma_plot(columns: dict[str, Array]) -> Plot:
-    trace = trace_of(
-        "one sigma", columns["chainage"], 1000 * columns["sigma_along"], COLOURS["estimate"]
-    )
+    """Over time, because where nothing holds the axis the chainage is in doubt too."""
+    times, sigmas = columns["time"] - columns["time"][0], columns["sigma_along"].clip(min=1e-3)
+    blind, marker = columns["degenerate"] > 0, {"color": COLOURS["nothing"], "size": 5}
+    traces = [
+        trace_of("one sigma", times, sigmas, COLOURS["estimate"]),
+        trace_of("nothing held it", times[blind], sigmas[blind], "", "markers", marker=marker),
+    ]
     title = "Uncertainty along the axis, since the start"
-    return plot_of(title, [trace], "chainage (m)", "sigma (mm)", rangemode="tozero")
+    return plot_of(title, traces, "time (s)", "sigma (m)", type="log")
 
 
 def render_report(run: Run | None, scored: Score | None, title: str = "tunnel_slam report") -> str:

@@ -10,7 +10,12 @@ from tunnel_slam.errors import SettingsError
 from tunnel_slam.formats.text import read_text
 
 NODE_NAMES = ("tunnel_slam", "/tunnel_slam", "/**")
-LIVE_TOPICS = {"points": "/ouster/points", "imu": "/ouster/imu", "image": "/camera/image_raw"}
+LIVE_TOPICS = {
+    "points": "/ouster/points",
+    "imu": "/ouster/imu",
+    "image": "/camera/image_raw",
+    "wheels": "/odom",
+}
 
 
 def info_beside(image_topic: str) -> str:

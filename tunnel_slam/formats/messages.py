@@ -7,7 +7,7 @@ import numpy as np
 
 from tunnel_slam.errors import InputError
 from tunnel_slam.geometry import Array, from_quaternion, rigid
-from tunnel_slam.sensors import SECOND_NS, Camera, Image, ImuSample, Scan
+from tunnel_slam.sensors import SECOND_NS, Camera, Image, ImuSample, Scan, WheelSample
 
 FIELD_TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 8: "f8"}
 TIME_FIELDS = ("t", "time", "timestamp", "offset_time")
@@ -94,6 +94,27 @@ def decode_imu(message: Any) -> ImuSample:
     return ImuSample(
         stamp_of(message), xyz(message.linear_acceleration), xyz(message.angular_velocity)
     )
+
+
+class WheelDecoder:
+    """Poses lose nothing to filters or lost messages, but some drivers fill only the twist."""
+
+    def __init__(self) -> None:
+        self._before: tuple[int, Array] | None = None
+        self._poses_move = False
+
+    def __call__(self, odometry: Any) -> WheelSample:
+        stamp_ns, pose = stamp_of(odometry), odometry.pose.pose
+        position, turn = xyz(pose.position), [*xyz(pose.orientation), pose.orientation.w]
+        before, self._before = self._before, (stamp_ns, position)
+        if before and before[0] < stamp_ns and np.isfinite(position).all() and any(turn):
+            step = position - before[1]
+            self._poses_move |= bool(step.any())
+            if self._poses_move:
+                seconds = (stamp_ns - before[0]) / SECOND_NS
+                speed = float(from_quaternion(turn)[:, 0] @ step) / seconds
+                return WheelSample((before[0] + stamp_ns) // 2, speed)
+        return WheelSample(stamp_ns, np.nan if self._poses_move else odometry.twist.twist.linear.x)
 
 
 def decode_image(message: Any) -> Image:

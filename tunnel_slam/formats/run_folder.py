@@ -23,11 +23,11 @@ FILES = (
     *("trajectory.tum", "odometry.tum", "poses.csv", "config.yaml"),
     *("map", "map.laz", "report.html", "summary.json", JOURNAL),
 )
-POSE_COLUMNS = (
+NUMBER_COLUMNS = (
     *("time", "x", "y", "z", "qx", "qy", "qz", "qw", "chainage", "sigma_along", "degenerate"),
-    *CUES,
-    *("registrar", "camera_gap", "tracking"),
+    *("geometry", "reflectivity", "camera", "registrar"),
 )
+POSE_COLUMNS = (*NUMBER_COLUMNS, "camera_gap", "tracking", "wheels")
 
 
 def _poses_table(result: Result) -> str:
@@ -39,12 +39,12 @@ def _poses_table(result: Result) -> str:
     )
     for estimate, pose, chainage, linked in rows:
         gap = "" if estimate.camera_gap is None else f"{estimate.camera_gap:.4f}"
+        *shares, wheels = (f"{estimate.held_by.get(cue, 0.0):.3f}" for cue in CUES)
         writer.writerow(
             [
                 *tum_cells(estimate.stamp_ns, pose),
                 *(f"{chainage:.4f}", f"{estimate.sigma_along:.5f}", int(estimate.degenerate)),
-                *(f"{estimate.held_by.get(cue, 0.0):.3f}" for cue in CUES),
-                *(int(linked), gap, estimate.tracking),
+                *(*shares, int(linked), gap, estimate.tracking, wheels),
             ]
         )
     return text.getvalue()
@@ -52,7 +52,8 @@ def _poses_table(result: Result) -> str:
 
 def _columns(table: str) -> dict[str, Any]:
     rows = list(csv.DictReader(io.StringIO(table)))
-    return {name: np.array([row[name] for row in rows], float) for name in POSE_COLUMNS[:-2]}
+    columns = {name: np.array([row[name] for row in rows], float) for name in NUMBER_COLUMNS}
+    return columns | {"wheels": np.array([row.get("wheels", 0) for row in rows], float)}
 
 
 class RunFolder:

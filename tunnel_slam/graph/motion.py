@@ -17,14 +17,15 @@ from tunnel_slam.geometry import (
     separation,
     to_vector,
 )
+from tunnel_slam.graph.factors import State, as_bias
 from tunnel_slam.graph.inertial import ImuLog, Readings
-from tunnel_slam.graph.smoother import Smoother, State, as_bias
+from tunnel_slam.graph.smoother import Smoother
 from tunnel_slam.sensors import GRAVITY, SECOND_NS, Rig, Scan
 from tunnel_slam.tracking.deskew import KNOTS, SweepMotion
 from tunnel_slam.tracking.solver import Alignment
 
 # Noise densities of acceleration (m/s^2) and turn rate (rad/s), per root hertz.
-LEAST_IMU_NOISE = np.array([0.005, 0.0004])
+LEAST_IMU_NOISE = np.array([0.003, 0.0003])
 LEAST_STEADY_NOISE = np.array([0.6, 0.03])
 STEADY_HORIZON = 0.6  # seconds for which a turn is assumed to go on
 JUDGED_STEPS = 30
@@ -123,7 +124,7 @@ class MotionModel:
         if readings:
             self._level(readings, graph)
             self._vibration += 0.2 * (readings.noise() - self._vibration)
-            noise = np.maximum(LEAST_IMU_NOISE, self._vibration)
+            noise = np.maximum(LEAST_IMU_NOISE, 1.2 * self._vibration)
         if needed := self._needed[readings is not None]:
             noise = np.maximum(noise, np.sort(needed, axis=0)[len(needed) // 2])
         last = graph.newest
@@ -137,8 +138,7 @@ class MotionModel:
             share = np.repeat([seconds * (seconds < STEADY_HORIZON), seconds], 3)
             state = State(last.pose @ from_vector(self._twist * share), last.velocity, last.bias)
             sweep = SweepMotion.steady(self._twist)
-        speed_variance = float(np.linalg.eigvalsh(graph.velocity_covariance)[-1])
-        position_sigma = math.sqrt(speed_variance * seconds**2 + noise[0] ** 2 * seconds**3 / 3)
+        position_sigma = seconds * math.hypot(graph.speed_sigma, noise[0] * math.sqrt(seconds / 3))
         rotation_sigma = noise[1] * math.sqrt(seconds) + 0.005 * seconds  # and the gyro's bias
         return Prediction(
             state, sweep, seconds, readings, noise, position_sigma, rotation_sigma, preintegrated

@@ -5,6 +5,7 @@ logged, for a new window after a failure and for one solution of the whole run a
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,74 +13,51 @@ import gtsam
 import numpy as np
 from gtsam.symbol_shorthand import B, V, X
 
-from tunnel_slam.geometry import Array, adjoint, invert, orthonormal
+from tunnel_slam.geometry import Array, invert, orthonormal
+from tunnel_slam.graph.factors import (
+    BIAS,
+    POSE,
+    SCALE,
+    VELOCITY,
+    WHEEL_SCALE,
+    Belief,
+    Edge,
+    Roll,
+    State,
+    as_bias,
+    keys_of,
+    standing,
+    state_in,
+)
 
 WINDOW, OVERLAP = 600, 100  # scans
 FIRST_SPEED_SIGMA = 5.0
 BIAS_SIGMAS = np.repeat([0.15, 0.02], 3)  # accelerometer, gyro
-BIAS_WALK = np.repeat([1e-3, 5e-5], 3)  # per root second
+BIAS_WALK = np.repeat([5e-4, 4e-5], 3)  # per root second
 TILT_SIGMA = 0.05  # the first readings may include acceleration
+WHEEL_SCALE_SIGMA = 0.1
 PINNED = 1e-5
 SOLVER_ERRORS = (RuntimeError, IndexError, ValueError)
-
-
-@dataclass(frozen=True)
-class State:
-    pose: Array  # world_from_lidar
-    velocity: Array = field(default_factory=lambda: np.zeros(3))  # in the world
-    bias: Array = field(default_factory=lambda: np.zeros(6))
-
-
-@dataclass(frozen=True)
-class Edge:
-    """One cue's measurement of earlier_from_later."""
-
-    cue: str
-    earlier: int
-    later: int
-    transform: Array
-    covariance: Array
-
-    def factor(self) -> Any:
-        # Tracking has been verified against the whole scan; the others may be outvoted.
-        losses = gtsam.noiseModel.mEstimator
-        loss = losses.Huber.Create(4.0) if self.cue == "tracking" else losses.Cauchy.Create(4.0)
-        noise = gtsam.noiseModel.Robust.Create(loss, _gaussian(self.covariance))
-        pose = gtsam.Pose3(orthonormal(self.transform))
-        return gtsam.BetweenFactorPose3(X(self.earlier), X(self.later), pose, noise)
-
-
-def _gaussian(covariance: Array) -> Any:
-    return gtsam.noiseModel.Gaussian.Covariance((covariance + covariance.T) / 2)
-
-
-def as_bias(vector: Array) -> Any:
-    return gtsam.imuBias.ConstantBias(vector[:3], vector[3:])
-
-
-def _state(values: Any, node: int) -> State:
-    return State(
-        values.atPose3(X(node)).matrix(),
-        values.atVector(V(node)),
-        values.atConstantBias(B(node)).vector(),
-    )
 
 
 @dataclass
 class _Node:
     state: State
-    motion: list[Any]  # the factors that tie it to the node before
-    edges: list[Edge]
+    motion: list[Any]  # the factors that tie it to the node before, or to the ground
     covariance: Array  # of the pose since the start, as known at the time
+    edges: list[Edge] = field(default_factory=list)
+    guesses: list[Any] = field(default_factory=list)  # factors that may be withdrawn
+    belief: Belief | None = None  # kept where a window may open
 
 
 class Smoother:
     def __init__(self, first: State) -> None:
-        self._nodes = [_Node(first, [], [], np.zeros((6, 6)))]
+        self._nodes = [_Node(first, [], np.zeros((6, 6)))]
         self.factors: Counter[str] = Counter()
         self.failures = 0
         self.levelled = False
         self.velocity_covariance = FIRST_SPEED_SIGMA**2 * np.eye(3)
+        self.wheel_scale, self.wheel_scale_sigma = 1.0, WHEEL_SCALE_SIGMA
         self._open_window(0)
 
     def __len__(self) -> int:
@@ -92,6 +70,11 @@ class Smoother:
     @property
     def covariance(self) -> Array:
         return self._nodes[-1].covariance
+
+    @property
+    def speed_sigma(self) -> float:
+        """In the direction that is least known."""
+        return float(np.sqrt(np.linalg.eigvalsh(self.velocity_covariance)[-1]))
 
     def pose(self, node: int) -> Array:
         if node >= self._first or node in self._guests:
@@ -106,10 +89,30 @@ class Smoother:
             node.state = replace(
                 state, pose=turn @ state.pose, velocity=turn[:3, :3] @ state.velocity
             )
+            node.belief = None
         self.levelled = True
         self._reopen()
 
-    def add_node(self, start: State, preintegrated: Any, inertial: bool, edges: list[Edge]) -> None:
+    def withdraw_guesses(self, after: int = 0) -> None:
+        """Forget what was only guessed after this node."""
+        self._collect()
+        for node in self._nodes[after + 1 :]:
+            node.edges = [edge.without_guess() for edge in node.edges]
+            node.guesses, node.belief = [], None
+        self._reopen(0)
+
+    def stood_at(self, nodes: Iterable[int], guessed: bool) -> None:
+        """The robot stood still at these recent nodes. It counts from the next scan on."""
+        for number in nodes:
+            if number > self._first:
+                node, factor = self._nodes[number], standing(number)
+                (node.guesses if guessed else node.motion).append(factor)
+                self._late.append(factor)
+                self.factors["standstill"] += 1
+
+    def add_node(
+        self, start: State, preintegrated: Any, inertial: bool, roll: Roll | None, edges: list[Edge]
+    ) -> None:
         """Add a scan, with `start` as the first guess, and any edges that have arrived."""
         new = len(self._nodes)
         old = new - 1
@@ -118,7 +121,10 @@ class Smoother:
             gtsam.ImuFactor(X(old), V(old), X(new), V(new), B(old), preintegrated),
             gtsam.BetweenFactorConstantBias(B(old), B(new), as_bias(np.zeros(6)), walk),
         ]
-        self._nodes.append(_Node(start, motion, [], self.covariance))
+        if roll:
+            motion.append(roll.factor(new))
+            self.factors["wheels"] += 1
+        self._nodes.append(_Node(start, motion, self.covariance))
         self.factors["imu" if inertial else "steady_motion"] += 1
         self.add_edges(edges)
         try:
@@ -141,19 +147,20 @@ class Smoother:
             else:
                 self.failures += 1
 
-    def _priors(self, node: int) -> list[Any]:
-        """They fix position and heading. Tilt is left to gravity once there is an IMU."""
-        state = self._nodes[node].state
-        up = state.pose[2, :3]
-        covariance = PINNED**2 * np.eye(6)
+    def _belief(self, number: int) -> Belief:
+        """Where none was kept, the pose alone is known. Tilt is left to gravity, given an IMU."""
+        node = self._nodes[number]
+        if node.belief:
+            return node.belief
+        up, covariance = node.state.pose[2, :3], np.zeros((SCALE.stop, SCALE.stop))
+        covariance[POSE, POSE] = PINNED**2 * np.eye(6) + (node.covariance if number else 0.0)
         covariance[:3, :3] += self.levelled * TILT_SIGMA**2 * (np.eye(3) - np.outer(up, up))
-        sigmas = gtsam.noiseModel.Diagonal.Sigmas
-        velocity, bias = (state.velocity, state.bias) if node else (np.zeros(3), np.zeros(6))
-        return [
-            gtsam.PriorFactorPose3(X(node), gtsam.Pose3(state.pose), _gaussian(covariance)),
-            gtsam.PriorFactorVector(V(node), velocity, sigmas(np.full(3, FIRST_SPEED_SIGMA))),
-            gtsam.PriorFactorConstantBias(B(node), as_bias(bias), sigmas(BIAS_SIGMAS)),
-        ]
+        covariance[VELOCITY, VELOCITY] = FIRST_SPEED_SIGMA**2 * np.eye(3)
+        covariance[BIAS, BIAS] = np.diag(BIAS_SIGMAS**2)
+        covariance[SCALE, SCALE] = WHEEL_SCALE_SIGMA**2
+        if number:
+            return Belief(node.state, self.wheel_scale, covariance)
+        return Belief(State(node.state.pose), 1.0, covariance)
 
     def _problem(self, nodes: range) -> tuple[Any, Any]:
         """The factors and first guesses that these nodes add to the window."""
@@ -165,7 +172,10 @@ class Smoother:
             values.insert(B(number), as_bias(node.state.bias))
             opening = number == self._first
             edges = [] if opening else [edge for edge in node.edges if edge.later > self._first]
-            for factor in self._priors(number) if opening else node.motion:
+            if opening:
+                values.insert(WHEEL_SCALE, np.array([self.wheel_scale]))
+            own = [self._belief(number).factor(number)] if opening else node.motion + node.guesses
+            for factor in own:
                 graph.add(factor)
             for edge in edges:
                 graph.add(edge.factor())
@@ -185,6 +195,7 @@ class Smoother:
     def _begin(self, first: int) -> tuple[Any, Any]:
         self._first, self._opening_pose = first, self._nodes[first].state.pose
         self._guests: set[int] = set()
+        self._late: list[Any] = []
         return self._problem(range(first, len(self._nodes)))
 
     def _open_window(self, first: int) -> None:
@@ -194,38 +205,45 @@ class Smoother:
         parameters.setOptimizationParams(gtsam.ISAM2GaussNewtonParams(0.005))
         parameters.setFactorization("QR")  # Cholesky fails once the axis is metres uncertain
         self._isam = gtsam.ISAM2(parameters)
-        self._carried = self._nodes[first].covariance
         self._update(*self._begin(first))
 
-    def _reopen(self) -> None:
+    def _reopen(self, first: int | None = None) -> None:
         """A window on the recent scans or, failing that, on the newest alone."""
+        recent = max(len(self._nodes) - 1 - OVERLAP, 0) // OVERLAP * OVERLAP
         try:
-            self._open_window(max(len(self._nodes) - 1 - OVERLAP, 0))
+            self._open_window(recent if first is None else first)
         except SOLVER_ERRORS:
             self.failures += 1
             self._open_window(len(self._nodes) - 1)
 
     def _update(self, graph: Any, values: Any) -> None:
         isam, number = self._isam, len(self._nodes) - 1
+        while self._late:
+            graph.add(self._late.pop())
         isam.update(graph, values)
         state = State(
             isam.calculateEstimatePose3(X(number)).matrix(),
             isam.calculateEstimateVector(V(number)),
             isam.calculateEstimateConstantBias(B(number)).vector(),
         )
-        carry = adjoint(invert(state.pose) @ self._opening_pose)
-        covariance = isam.marginalCovariance(X(number)) + carry @ self._carried @ carry.T
+        covariance = isam.marginalCovariance(X(number))
         if not np.isfinite(state.pose.sum() + state.velocity.sum() + covariance.sum()):
             raise ValueError("the solution is not finite")
         self.velocity_covariance = isam.marginalCovariance(V(number))
         self._nodes[-1].state, self._nodes[-1].covariance = state, covariance
+        if self.factors["wheels"]:
+            self.wheel_scale = float(isam.calculateEstimateVector(WHEEL_SCALE)[0])
+            self.wheel_scale_sigma = float(np.sqrt(isam.marginalCovariance(WHEEL_SCALE)[0, 0]))
+        if number > self._first and number % OVERLAP == 0:
+            joint = isam.jointMarginalCovariance(keys_of(number)).fullMatrix()
+            self._nodes[-1].belief = Belief(state, self.wheel_scale, np.array(joint))
 
     def _collect(self) -> None:
         """Keep the window's smoothed states, before it is closed."""
         values = self._isam.calculateEstimate()
         for number in range(self._first, len(self._nodes)):
             if values.exists(V(number)):
-                self._nodes[number].state = _state(values, number)
+                self._nodes[number].state = state_in(values, number)
 
     def solve_all(self) -> list[State]:
         """Every node's state, given every factor. More nodes may follow."""
@@ -238,7 +256,7 @@ class Smoother:
             parameters.setLinearSolverType("MULTIFRONTAL_QR")
             values = gtsam.LevenbergMarquardtOptimizer(*self._begin(0), parameters).optimize()
             for number, node in enumerate(self._nodes):
-                node.state = _state(values, number)
+                node.state = state_in(values, number)
         except SOLVER_ERRORS:
             self.failures += 1
         states = [node.state for node in self._nodes]

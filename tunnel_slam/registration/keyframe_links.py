@@ -9,10 +9,11 @@ from itertools import count
 from pathlib import Path
 
 from tunnel_slam.geometry import Array, invert, separation
-from tunnel_slam.graph.smoother import Edge
+from tunnel_slam.graph.factors import Edge
 from tunnel_slam.registration.worker import WorkerError, shared_worker
 from tunnel_slam.settings import Registrar
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
+from tunnel_slam.tracking.recovery import WIDEST_SEARCH
 from tunnel_slam.tracking.solver import align
 
 SPAN = (1.0, 4.0)  # metres between linked keyframes
@@ -129,10 +130,11 @@ class KeyframeLinks:
 
 def _verified(later: Keyframe, earlier: Keyframe, proposed: Array, tracked: Array) -> Edge | None:
     """A slide by one fixture period fits too, so the odometry must also allow the link."""
-    found = align(later.sweep.frame, earlier.sweep.surface, proposed, 0.15, MODEL_ERROR)
+    leeway = 3 * (later.blind - earlier.blind)
+    window = min(MODEL_ERROR + leeway, WIDEST_SEARCH)  # wide enough to show a pattern's repeats
+    found = align(later.sweep.frame, earlier.sweep.surface, proposed, 0.15, window)
     if found is None or not found.held_by or found.support < LEAST_SUPPORT:
         return None
-    leeway = 3 * (later.blind - earlier.blind)
     if not found.unique:
         leeway = min(leeway, 0.4)
     distance, turn = separation(found.transform, tracked)

@@ -8,10 +8,11 @@ from geometry_msgs.msg import Point, Pose, Quaternion, Transform, TransformStamp
 from nav_msgs.msg import Odometry
 from sensor_msgs.msg import PointField
 from sensor_msgs_py.point_cloud2 import create_cloud
-from std_msgs.msg import Header
+from std_msgs.msg import ColorRGBA, Header
 from tf_transformations import quaternion_from_matrix
+from visualization_msgs.msg import Marker
 
-from tunnel_slam.geometry import Array
+from tunnel_slam.geometry import Array, rigid
 from tunnel_slam.pointops import as_float32
 from tunnel_slam.results import Estimate
 from tunnel_slam.sensors import SECOND_NS
@@ -57,6 +58,20 @@ def odometry(estimate: Estimate, frame_from_base: Array, frame: str, base: str) 
     message.twist.twist.linear = _named(Vector3, estimate.twist[3:])
     message.twist.covariance = _covariance(estimate.twist_covariance, np.eye(3))
     return message
+
+
+def status(estimate: Estimate, frame: str) -> Any:
+    """A label above the robot: what holds the axis, and how well; red if nothing does."""
+    held_by = ", ".join(estimate.held_by) or "NOTHING HOLDS THE AXIS"
+    red, green, blue = (1.0, 0.3, 0.1) if estimate.degenerate else (0.3, 0.9, 0.6)
+    return Marker(
+        header=header(estimate.stamp_ns, frame),
+        type=Marker.TEXT_VIEW_FACING,
+        pose=pose(rigid(None, estimate.pose[:3, 3] + [0, 0, 2.5])),
+        scale=Vector3(z=0.4),
+        color=ColorRGBA(r=red, g=green, b=blue, a=1.0),
+        text=f"{held_by}\nsigma along {estimate.sigma_along:.3f} m",
+    )
 
 
 def cloud(stamp_ns: int, frame: str, points: Array) -> Any:

@@ -68,6 +68,7 @@ class Health:
         if estimate:
             values |= {
                 "sigma_along": f"{estimate.sigma_along:.4f}",
+                "degenerate": int(estimate.degenerate),
                 "held_by": " ".join(estimate.held_by),
             }
         status = DiagnosticStatus(

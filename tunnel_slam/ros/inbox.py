@@ -7,7 +7,7 @@ from typing import Any
 from tunnel_slam.formats.messages import stamp_of
 from tunnel_slam.sensors import SECOND_NS
 
-DEPTHS = {"static_transforms": 1000, "camera_info": 1, "imu": 20_000, "image": 32}
+DEPTHS = {"static_transforms": 1000, "camera_info": 1, "imu": 20_000, "wheels": 10_000, "image": 32}
 CLOUD_DEPTH = 10
 IMU_WAIT = 0.04  # seconds
 IMU_LEAD_NS = 80_000_000  # most of a sweep

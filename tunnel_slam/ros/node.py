@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from nav_msgs.msg import Odometry
 from rclpy.clock import Clock, ClockType
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
@@ -67,6 +68,7 @@ class SlamNode(Node):
         settings, put = self.settings, self._inbox.put
         topics = live_topics(dict(flatten(settings.model_dump())))
         wanted: list[tuple[type, str, int]] = [(Imu, "imu", 1000)] if settings.imu.enabled else []
+        wanted += [(Odometry, "wheels", 200)] if settings.wheels.enabled else []
         if settings.camera.enabled:
             image_type = CompressedImage if topics["image"].endswith("/compressed") else Image
             wanted += [(image_type, "image", 10), (CameraInfo, "camera_info", 1)]

@@ -8,6 +8,7 @@ from nav_msgs.msg import Odometry, Path
 from rclpy.node import Node
 from sensor_msgs.msg import PointCloud2
 from tf2_msgs.msg import TFMessage
+from visualization_msgs.msg import Marker
 
 from tunnel_slam.feed import Feed
 from tunnel_slam.geometry import apply, invert
@@ -30,11 +31,14 @@ class Outputs:
         self._path = node.create_publisher(Path, "~/path", 1)
         self._scan = node.create_publisher(PointCloud2, "~/registered_scan", 2)
         self._map = node.create_publisher(PointCloud2, "~/map", 1)
+        self._status = node.create_publisher(Marker, "~/status", 1)
         self._views_due = 0.0
 
     def publish(self, estimate: Estimate, feed: Feed) -> None:
         self._publish_pose(estimate, feed)
         slam, frame = feed.slam, self._frames.map
+        if self._status.get_subscription_count():
+            self._status.publish(conversions.status(estimate, frame))
         if slam.sweep and self._scan.get_subscription_count():
             points = evenly(slam.sweep.cloud, SCAN_POINTS).copy()
             points[:, :3] = apply(slam.sweep_pose, points[:, :3])

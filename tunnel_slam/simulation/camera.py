@@ -26,7 +26,9 @@ class HeadlightCamera:
         rays = np.column_stack([plane.reshape(-1, 2), np.ones(len(pixels))])
         self._rays = (rays / np.linalg.norm(rays, axis=1, keepdims=True)).astype(np.float32)
         self._ray_angle = SUBSAMPLE / focal
-        self._off_beam = off_beam = np.linalg.norm(rays[:, :2] - rng.normal([0, 0.15], 0.05), axis=1)
+        self._off_beam = off_beam = np.linalg.norm(
+            rays[:, :2] - rng.normal([0, 0.15], 0.05), axis=1
+        )
         self._beam = 0.35 + np.exp(-((off_beam / rng.uniform(0.3, 0.6)) ** 4))
         self._vignette = self._rays[:, 2] ** 2
         self._ambient = rng.uniform(0.001, 0.006)

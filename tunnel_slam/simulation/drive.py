@@ -68,8 +68,9 @@ class Drive:
         self._stated_camera = robot.base_from_camera @ self.nuisances.mounting_error(rng)
         self._wheels = wheel_readings(self.motion, self.nuisances.wheel_slip, rng)
         self._has_wheels = wheels
-        for sensor in filter(None, (self.lidar, self.camera)):
-            sensor.suffer(self.nuisances, rng)
+        self.lidar.suffer(self.nuisances, rng)
+        if self.camera:
+            self.camera.suffer(self.nuisances, rng)
 
     @property
     def rig(self) -> Rig:
@@ -79,6 +80,7 @@ class Drive:
             invert(robot.sensor_from_lidar) @ robot.sensor_from_imu,
             invert(robot.base_from_lidar) @ self._stated_camera,
             self.camera.model if self.camera else None,
+            invert(robot.base_from_lidar),
         )
 
     def truth(self, stamps_ns: Array) -> Trajectory:
@@ -89,7 +91,7 @@ class Drive:
         self, sensor: Lidar | HeadlightCamera, mount: Array, times: Array, during: Array | float
     ) -> Iterator[Any]:
         """What a sensor sees at each time. Nothing is cast again that cannot have changed."""
-        carried = poses = view = None
+        carried, view, poses = None, None, np.empty(0)
         for time in times:
             before, poses = poses, self.motion.poses(np.atleast_1d(time + during)) @ mount
             if restless := carried is None or self.robot.companion is not None:

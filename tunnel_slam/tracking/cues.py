@@ -5,21 +5,27 @@ whatever moves with the sensor votes for standing still. So a cue uses only surf
 face the direction, and counts only if its agreement with the keyframe has a real peak along it.
 """
 
+import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
 from tunnel_slam.geometry import Array, apply
 from tunnel_slam.pointops import evenly, kernel, label_means, voxel_labels
+from tunnel_slam.tracking.lining import Lining
 from tunnel_slam.tracking.residuals import cue_terms, lighting_terms, robust_weights
-from tunnel_slam.tracking.surfels import GRADIENT, NORMAL, THICKNESS, Surface
+from tunnel_slam.tracking.surfels import GRADIENT, NORMAL, THICKNESS, Frame, Surface
 
 GEOMETRY, REFLECTIVITY = "geometry", "reflectivity"
+ALL_CUES = (GEOMETRY, REFLECTIVITY)
 OWN_BODY = 1.3  # metres; nearer returns may be the robot itself
 FACING = 0.6  # the least cosine between a normal or a gradient and the direction
 CORRELATION = 4.0  # neighbouring surfels share pixels, so they are fewer than they seem
 OBJECT_SIZE = 2.0
 LIGHTING_PATCH = 1.0
+COMPANION_LENGTH = 5.0  # metres along the tunnel that a person or a vehicle may fill
+FLAT = 0.25  # the most that a stain's surface may face the direction
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,7 @@ def _slopes(surfels: Array, twist: Array) -> Array:
             slopes[1, i] = height
         a, b, c = surfels[i, GRADIENT], surfels[i, GRADIENT + 1], surfels[i, GRADIENT + 2]
         shade = a * u + b * v + c * w
-        if shade**2 > FACING**2 * (a * a + b * b + c * c):
+        if height < FLAT and shade**2 > FACING**2 * (a * a + b * b + c * c):
             slopes[2, i] = abs(shade)
     return slopes
 
@@ -64,6 +70,7 @@ class Cue:
     least_peak = 0.14  # share of the source's slopes that the target must reproduce
     least_wide_peak = 0.2
     least_standing_peak = 0.35  # what is left of the lighting reproduces some of them
+    rival = 0.55  # a second peak this high, relative to the first, makes the place ambiguous
     fewest = 150
     profile_samples = 800
     vector = NORMAL
@@ -93,16 +100,31 @@ class Cue:
         terms, matches = self._terms(target, transform, np.zeros(1), len(self._surfels), reach)
         return terms[:, 0], matches
 
-    def _agreement(self, own: Array, other: Array, residuals: Array) -> Array:
+    def _agreement(self, own: Array, other: Array, residuals: Array) -> tuple[Array, Array]:
         matched = other != 0
         reproduced = np.clip(other / np.where(matched, own, 1), -1, 1).sum(1)
-        return reproduced / np.maximum(matched.sum(1), max(self.fewest, 0.4 * own.shape[1]))
+        enough = max(self.fewest, 0.4 * own.shape[1])
+        return reproduced / np.maximum(matched.sum(1), enough), np.full(len(own), True)
 
-    def profile(self, target: Surface, transform: Array, shifts: Array, reach: float) -> Array:
-        """The agreement with the target at each shift along the direction, from -1 to 1."""
+    def profile(
+        self, target: Surface, transform: Array, shifts: Array, reach: float
+    ) -> tuple[Array, Array]:
+        """At each shift: the agreement with the target, and that no one companion explains it."""
         return self._agreement(
             *self._terms(target, transform, shifts, self.profile_samples, reach)[0]
         )
+
+    def follows_sensor(self, target: Surface, transform: Array, reach: float, wide: bool) -> bool:
+        """The pattern matches about as well if the sensor's motion is ignored."""
+        (_, moved, in_world), (_, unmoved, on_sensor) = (
+            self._terms_here(target, pose, reach)[0] for pose in (transform, np.eye(4))
+        )
+        both = (moved != 0) & (unmoved != 0)
+        if both.sum() < max(self.fewest, 0.5 * np.count_nonzero(moved)):
+            return False
+        misfits = np.abs([in_world[both], on_sensor[both]])
+        world, sensor = misfits.clip(max=4 * np.median(misfits)).mean(1)
+        return bool(sensor < (1.25 if wide else 1.03) * world)
 
     def proof(self, peak: float, standing: bool, wide: bool) -> float:
         """The strength of a peak of this prominence: 0 for none, over 1 if it cannot be a repeat.
@@ -144,8 +166,9 @@ class StainCue(Cue):
 
     vector = GRADIENT
 
-    def __init__(self, surfels: Array, twist: Array) -> None:
-        super().__init__(REFLECTIVITY, surfels, twist, least_sigma=0.0006)
+    def __init__(self, surfels: Array, twist: Array, clutter: float) -> None:
+        # Among ribs or rock, shadows and incidence move with the viewpoint and leak into the shade.
+        super().__init__(REFLECTIVITY, surfels, twist, least_sigma=0.0006 + 0.06 * clutter)
         self._patches = voxel_labels(surfels, LIGHTING_PATCH)[0]
 
     def _terms_here(self, target: Surface, transform: Array, reach: float) -> tuple[Array, Array]:
@@ -164,30 +187,37 @@ class StainCue(Cue):
 class FixtureCue(Cue):
     """Surfaces that face the direction. One vote an object, so a person cannot outvote lamps."""
 
+    rival = 0.75
     fewest = 4
     profile_samples = 400
     tolerance = 0.05
 
     def __init__(self, surfels: Array, twist: Array) -> None:
-        super().__init__(GEOMETRY, surfels, twist, least_sigma=0.005)
-        labels, _ = voxel_labels(surfels, OBJECT_SIZE)
+        labels, objects = voxel_labels(surfels, OBJECT_SIZE)
+        super().__init__(GEOMETRY, surfels, twist, 0.005 * min(1, 3 / math.sqrt(objects)))
         self._votes = 1 / np.maximum(np.bincount(labels), self.fewest)[labels]
+        along = np.einsum("ij,ij->i", surfels[:, :3], self._flow)
+        starts = np.unique(np.floor(along))
+        offsets = along[:, None] - starts
+        self._stretches = (offsets >= 0) & (offsets < COMPANION_LENGTH + 1)
 
     def _weights(self, own: Array, other: Array, residuals: Array) -> Array:
         faces = np.abs(other) > 0.8 * FACING
         return faces * robust_weights(residuals, 1.5 * self.tolerance) * self._votes
 
-    def _agreement(self, own: Array, other: Array, residuals: Array) -> Array:
-        return self._weights(own, other, residuals).sum(1)
+    def _agreement(self, own: Array, other: Array, residuals: Array) -> tuple[Array, Array]:
+        votes = self._weights(own, other, residuals)
+        total = votes.sum(1)
+        return total, total - (votes @ self._stretches).max(1) > 0.4
+
+    def follows_sensor(self, target: Surface, transform: Array, reach: float, wide: bool) -> bool:
+        return False  # nothing that is carried fills two stretches of the tunnel
 
     def proof(self, peak: float, standing: bool, wide: bool) -> float:
         objects = float(self._votes.sum())
         least = max(1.5, 0.25 * objects) if wide else max(0.9, 0.12 * objects)
-        if standing:
-            # What keeps pace also agrees with standing still. But it is in one place, or else most
-            # other objects disagree.
-            along = np.einsum("ij,ij->i", self._surfels[:, :3], self._flow)
-            least = max(1.5, 0.6 * objects) if np.ptp(along) > OBJECT_SIZE else np.inf
+        if standing:  # then most objects must agree
+            least = max(1.5, 0.6 * objects)
         return min(peak / objects, 1.0) if peak >= least else 0.0
 
 
@@ -200,17 +230,26 @@ def _fairly(surfels: Array, most: int) -> Array:
     return evenly(surfels[np.diff(share.astype(int), prepend=0) > 0], most)
 
 
-def cues_along(surfels: Array, twist: Array, sketch: bool) -> list[Cue]:
+def cues_along(frame: Frame, twist: Array, lining: Lining, wanted: Collection[str]) -> list[Cue]:
     """The cues that a scan offers along a motion, the most trustworthy first."""
+    surfels = frame.surfels
     fixtures, relief, shade = _slopes(surfels, twist)
     cues: list[Cue] = []
-    shaded = np.flatnonzero(shade)
-    if len(shaded) >= 2 * Cue.fewest:
-        steep = shaded[shade[shaded] >= np.sort(shade[evenly(shaded, 300)])[210]]
-        cues.append(StainCue(surfels.take(evenly(steep, 4000), axis=0), twist))
-    if not sketch and np.count_nonzero(fixtures) >= FixtureCue.fewest:
+    shaded = evenly(np.flatnonzero(shade), 14_000)
+    if REFLECTIVITY in wanted and len(shaded) >= 2 * Cue.fewest:
+        probe = evenly(shaded, 400)
+        probe = probe[lining.holds(surfels[probe])]
+        steep = surfels[shaded[shade[shaded] >= np.quantile(np.append(shade[probe], 0), 0.7)]]
+        steep = steep[lining.holds(steep)]
+        clutter = np.count_nonzero(fixtures + relief > 2 * FLAT) / len(surfels)
+        cues += [StainCue(steep, twist, clutter)] if len(steep) else []
+    if GEOMETRY not in wanted:
+        return cues
+    faces = int(np.count_nonzero(fixtures))
+    if not frame.sketch and faces >= FixtureCue.fewest:
         cues.append(FixtureCue(_fairly(surfels[fixtures > 0], FixtureCue.profile_samples), twist))
     rough = np.flatnonzero(relief)
-    if len(rough) >= max(2 * Cue.fewest, 0.08 * len(surfels)):
+    # Square edges, such as those of ribs, blur into slopes that move with the viewpoint.
+    if len(rough) >= max(2 * Cue.fewest, 0.08 * len(surfels), 20 * faces):
         cues.append(Cue(GEOMETRY, surfels[evenly(rough, 3000)], twist, least_sigma=0.002))
     return cues

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tunnel_slam.geometry import Array
-from tunnel_slam.pointops import evenly, kernel
+from tunnel_slam.pointops import kernel
 from tunnel_slam.tracking.shading import Shading
 from tunnel_slam.tracking.surfels import (
     COLUMNS,
@@ -19,6 +19,10 @@ from tunnel_slam.tracking.surfels import (
 
 STENCIL, OUTLINE_STENCIL = 0.06, 0.25  # metres from a surfel's centre to its edge
 SAMPLES = 2500
+# Typical ranges within which a sample is even by area. Far walls hold the attitude best, and any
+# bias that moves with the sensor tilts them least.
+SAMPLE_REACH, OUTLINE_REACH = 6, 2
+DUST = 0.75  # a neighbour at less than this share of the range is not on the surface
 EDGE_ON = 0.07  # cosine
 
 
@@ -39,7 +43,8 @@ def _gather(
     for i in range(len(columns)):
         column = columns[i]
         x, y, z = points[row, column, 0], points[row, column, 1], points[row, column, 2]
-        angle = size / math.sqrt(x * x + y * y + z * z)
+        square = x * x + y * y + z * z
+        angle, nearest = size / math.sqrt(square), np.float32(DUST) * square
         missing[i] = 9
         if not angle > 0:
             continue
@@ -51,7 +56,8 @@ def _gather(
         for near_row in (row - down, row, row + down):
             for near_column in (left, column, right):
                 r, c = np.uint64(near_row), np.uint64(near_column)  # unsigned indices need no check
-                if math.isnan(points[r, c, 0]):  # the centre stands in: it lies on the same plane
+                # For a miss or a mote of dust the centre stands in: it lies on the same plane.
+                if not points[r, c, 0] * x + points[r, c, 1] * y + points[r, c, 2] * z > nearest:
                     r, c, absent = np.uint64(row), np.uint64(column), absent + 1
                 patches[0, k, i], patches[1, k, i] = points[r, c, 0], points[r, c, 1]
                 patches[2, k, i], patches[3, k, i] = points[r, c, 2], shade[r, c]
@@ -113,7 +119,15 @@ def _stencil_surfels(
                 along = down = np.float32(0)
             wx, wy, wz = along * vx - down * ux, along * vy - down * uy, along * vz - down * uz
             sign, surfel = np.float32(-1 if facing > 0 else 1), table[count]
-            surfel[0], surfel[1], surfel[2] = x, y, z
+            # The mean lies inside a curved wall, the more so the farther off, which would bend
+            # the track. The centre does not, and at a slant its range noise hardly matters.
+            sag = (
+                nx * (patches[0, 4, i] - x)
+                + ny * (patches[1, 4, i] - y)
+                + nz * (patches[2, 4, i] - z)
+            )
+            sag *= 1 - facing * facing / (square_area * (x * x + y * y + z * z))
+            surfel[0], surfel[1], surfel[2] = x + sag * nx, y + sag * ny, z + sag * nz
             surfel[NORMAL], surfel[NORMAL + 1], surfel[NORMAL + 2] = sign * nx, sign * ny, sign * nz
             surfel[GRADIENT], surfel[GRADIENT + 1] = wy * nz - wz * ny, wz * nx - wx * nz
             surfel[GRADIENT + 2] = wx * ny - wy * nx
@@ -125,14 +139,19 @@ def _stencil_surfels(
     return table[:count]
 
 
-def _by_area(surfels: Array, count: int, typical_range: float) -> Array:
+@kernel
+def _by_area(surfels: Array, count: int, reach: float) -> Array:
     """A sample in which the dense returns next to the sensor do not outweigh the rest."""
-    surfels = evenly(surfels, 5 * count)
-    squares = np.einsum("ij,ij->i", surfels[:, :3], surfels[:, :3])
-    share = np.cumsum(np.minimum(squares, (2 * typical_range) ** 2), dtype=float)
-    if not len(share):
-        return surfels
-    return surfels[np.diff((share * (count / share[-1])).astype(int), prepend=0) > 0]
+    areas = np.empty(len(surfels), np.float32)
+    for i in range(len(surfels)):
+        areas[i] = min(surfels[i, 0] ** 2 + surfels[i, 1] ** 2 + surfels[i, 2] ** 2, reach**2)
+    share, gathered = areas.sum() / count, 0.0
+    rows, taken = np.empty(len(surfels), np.int64), 0
+    for i in range(len(surfels)):
+        gathered += areas[i]
+        if gathered >= share:
+            rows[taken], taken, gathered = i, taken + 1, gathered % share
+    return surfels[rows[:taken]]
 
 
 class RangeImage:
@@ -146,7 +165,7 @@ class RangeImage:
             float(np.median(np.linalg.norm(outline[:, :3], axis=1))) if len(outline) else 1.0
         )
         flat = outline[:, THICKNESS] < max(0.04, 0.005 * self._typical)
-        self._outline = _by_area(outline[flat], SAMPLES, self._typical)
+        self._outline = _by_area(outline[flat], SAMPLES, OUTLINE_REACH * self._typical)
 
     def _surfels(self, size: float, row_step: int, column_step: int) -> Array:
         steps = np.array([row_step, column_step])
@@ -155,6 +174,6 @@ class RangeImage:
     def frame(self, sketch: bool) -> Frame:
         """A sketch has a seventh of the surfels: enough to be aligned, not to be aligned to."""
         surfels, typical = self._surfels(STENCIL, 1, 7 if sketch else 1), self._typical
-        samples = _by_area(surfels, SAMPLES // (3 if sketch else 1), typical)
+        samples = _by_area(surfels, SAMPLES // (3 if sketch else 1), SAMPLE_REACH * typical)
         spacing = typical * max(self._row_angle, 2 * np.pi / SURFEL_COLUMNS)
         return Frame(surfels, samples, self._outline, typical, spacing, len(self._points), sketch)

@@ -1,7 +1,7 @@
 """Judges an alignment and, when it is in doubt, looks for a better one from other starts."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -40,6 +40,7 @@ class Guess:
     rotation_sigma: float
     seconds: float  # since the previous scan
     inertial: bool  # the gyro gave the rotation
+    forward: Array | None = None  # set while the speed is so unknown that it may be guessed
 
 
 def relative_fit(found: Alignment | None, usual_support: float) -> float:
@@ -56,6 +57,7 @@ class Recovery:
     usual_support: float
     in_tunnel: bool
     registrar: GlobalRegistration | None
+    cues: Collection[str]
 
     def needed(self, found: Alignment | None) -> bool:
         # After a gap the true place may lie outside the search, and a repeat of it inside.
@@ -72,7 +74,7 @@ class Recovery:
 
     def _align(self, start: Array, window: float = WINDOW) -> Alignment | None:
         frame = self.sweep.frame
-        return align(frame, self.surface, start, 0.2 * frame.typical_range, window)
+        return align(frame, self.surface, start, 0.2 * frame.typical_range, window, self.cues)
 
     def _conflict(self, found: Alignment) -> float:
         return conflict(self.sweep.frame, self.reference.frame, found.transform)

@@ -9,7 +9,7 @@ from tunnel_slam.pointops import kernel
 from tunnel_slam.tracking.surfels import NORMAL, SHADE, THICKNESS
 
 RANGE_NOISE = 0.015  # metres
-ANGLE_NOISE = 0.002  # radians, of beam angles and deskewing
+ANGLE_NOISE, LOOSE_ANGLE_NOISE = 0.0007, 0.002  # radians, in an organised and any other cloud
 SKEW = 0.005  # radians, in a cloud that could not be deskewed
 SAMPLING_NOISE = 0.1  # metres; two unorganised clouds never sample a surface at the same places
 
@@ -71,9 +71,8 @@ def wall_system(
     rows = np.flatnonzero(np.isfinite(terms[:, 6]))
     square_ranges = source[:, 0] ** 2 + source[:, 1] ** 2 + source[:, 2] ** 2
     spreads = terms[:, 7] + (ANGLE_NOISE if organised else SKEW) ** 2 * square_ranges
-    variances = (
-        spreads if organised else terms[:, 7] + SAMPLING_NOISE**2 + ANGLE_NOISE**2 * square_ranges
-    )
+    loose = SAMPLING_NOISE**2 + LOOSE_ANGLE_NOISE**2 * square_ranges
+    variances = spreads if organised else terms[:, 7] + loose
     tightness = 1.0
     if len(rows) and not organised:
         tightness = min(max(np.median(terms[rows, 6] ** 2 / spreads[rows]) / 0.455, 0.04), 1.0)

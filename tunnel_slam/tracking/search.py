@@ -1,16 +1,29 @@
-"""A search along a free direction for the one place where the cues agree with the keyframe."""
+"""A search along a free direction for the place where the cues agree with the keyframe."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, from_vector
+from tunnel_slam.geometry import Array
 from tunnel_slam.tracking.cues import Cue
 from tunnel_slam.tracking.surfels import Surface
 
 STEP = 0.05  # metres
 FLANK = 8  # steps on each side within which a peak must fall off
 STANDING = 0.1  # metres from the keyframe, within which sensor-fixed things also agree
+# What travels with the sensor says "standing" until the robot rocks enough to refute it. Held no
+# tighter than this, it cannot drag the IMU's bias and the speed with it as the robot sets off.
+STANDING_SIGMA = 0.02
 WIDE = 0.45  # metres
-RIVAL = 0.8  # a second peak this high, relative to the first, makes the place ambiguous
+APART = 3  # steps between two peaks that are not the same one
+
+
+@dataclass(frozen=True)
+class Place:
+    shift: float = 0.0
+    proofs: dict[Cue, float] = field(default_factory=dict)
+    rivalled: bool = False  # the pattern repeats, and this is only its likeliest repeat
 
 
 def _prominence(profile: Array, steps: Array) -> Array:
@@ -22,35 +35,67 @@ def _prominence(profile: Array, steps: Array) -> Array:
     return profile - np.maximum(np.maximum(*sides), 0)
 
 
-def search_along(
-    cues: list[Cue], target: Surface, transform: Array, twist: Array, window: float, reach: float
-) -> tuple[Array, dict[Cue, float]]:
-    """The transform moved to the best place within `window`, and each cue's proof of it."""
-    last = int(np.ceil(window / STEP))
-    flank = last + np.array([1, FLANK // 2, FLANK])
-    steps = np.concatenate([-flank[::-1], np.arange(-last, last + 1), flank])
-    shifts, inside = STEP * steps, slice(len(flank), -len(flank))
-    inner = shifts[inside]
-    offsets = transform[:3, 3] + inner[:, None] * (transform[:3, :3] @ twist[3:])
-    standing = np.linalg.norm(offsets, axis=1) < STANDING
-    chosen, proved = None, {}
-    for cue in cues:
-        profile = cue.profile(target, transform, shifts, reach)
-        heights = _prominence(profile, steps)[inside]
-        tops = (profile >= np.maximum(np.roll(profile, 1), np.roll(profile, -1)))[inside]
-        proofs = {
-            k: cue.proof(heights[k], bool(standing[k]), window > WIDE) for k in np.flatnonzero(tops)
+class Search:
+    """Each cue's peaks of agreement within `window` of `transform`."""
+
+    def __init__(
+        self,
+        cues: list[Cue],
+        target: Surface,
+        transform: Array,
+        twist: Array,
+        window: float,
+        reach: float,
+        unproved: bool,
+    ) -> None:
+        """`unproved`: no known speed vouches for `transform`."""
+        last = int(np.ceil(window / STEP))
+        flank = last + np.array([1, 2, FLANK // 2, FLANK])
+        steps = np.concatenate([-flank[::-1], np.arange(-last, last + 1), flank])
+        inside = slice(len(flank), -len(flank))
+        self._shifts = STEP * steps[inside]
+        offsets = transform[:3, 3] + self._shifts[:, None] * (transform[:3, :3] @ twist[3:])
+        self._standing = np.linalg.norm(offsets, axis=1) < STANDING
+        self._peaks: dict[Cue, dict[int, float]] = {}
+        for cue in cues:
+            strict = self._standing | (window > WIDE or unproved)
+            profile, support = cue.profile(target, transform, STEP * steps, reach)
+            heights = _prominence(profile, steps)[inside]
+            tops = (profile >= np.maximum(np.roll(profile, 1), np.roll(profile, -1)))[inside]
+            self._peaks[cue] = {
+                k: heights[k]
+                for k in np.flatnonzero(tops & (support[inside] | ~strict)).tolist()
+                if cue.proof(heights[k], bool(self._standing[k]), window > WIDE)
+            }
+        self._wide = window > WIDE
+
+    def place(self, moving: Collection[Cue] = (), lean: float = 0.0) -> Place:
+        """The most trusted cue without a rival peak decides, or else the one nearest to `lean`.
+
+        Cues among `moving` may not say that the sensor stands at the keyframe.
+        """
+        peaks = {
+            cue: {k: h for k, h in found.items() if not (self._standing[k] and cue in moving)}
+            for cue, found in self._peaks.items()
         }
-        peaks = [k for k, proof in proofs.items() if proof]
-        if not peaks:
-            continue
-        best = max(peaks, key=lambda k: heights[k])
-        if chosen is None:
-            if any(
-                abs(k - best) > FLANK // 2 and heights[k] > RIVAL * heights[best] for k in peaks
-            ):
+        options = []
+        for cue, heights in peaks.items():
+            if not heights:
                 continue
-            chosen = best
-        if abs(best - chosen) <= 1:
-            proved[cue] = proofs[best]
-    return (transform if chosen is None else transform @ from_vector(inner[chosen] * twist)), proved
+            best = max(heights, key=heights.__getitem__)
+            others = [h for k, h in heights.items() if abs(k - best) > APART]
+            # Scans from one place agree in every detail, so that peak dwarfs the other repeats.
+            rivalled = max(others, default=0) > cue.rival * heights[best] * ~self._standing[best]
+            likely = [k for k, h in heights.items() if h > 0.6 * cue.rival * heights[best]]
+            nearest = min(likely, key=lambda k: abs(self._shifts[k] - lean))
+            options.append((bool(rivalled), nearest if rivalled else best))
+        if not options:
+            return Place()
+        rivalled, chosen = min(options, key=lambda option: option[0])
+        proofs = {
+            cue: cue.proof(height, bool(self._standing[k]), self._wide)
+            for cue, heights in peaks.items()
+            for k, height in heights.items()
+            if abs(k - chosen) <= 1 and (rivalled or height > cue.rival * max(heights.values()))
+        }
+        return Place(float(self._shifts[chosen]), proofs, rivalled)

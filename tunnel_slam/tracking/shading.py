@@ -14,20 +14,23 @@ from tunnel_slam.tracking.surfels import SURFEL_COLUMNS
 
 HIGH_PASS = math.radians(13)
 MAST = 0.7  # metres; the shade of anything nearer would bleed into the walls behind it
+RANGE_STEP = 0.02  # share of the range; a neighbour that differs more is on another surface
 
 
 @kernel
 def _thinned_reflectivity(points: Array, reflectivity: Array, stride: int) -> Array:
-    """Every so many columns, each the mean of the returns around it; NaN for a miss or the mast."""
+    """Every so many columns, averaged along its surface; NaN for a miss or the mast."""
     height, width = reflectivity.shape
     means, reach = np.empty((height, width // stride), np.float32), max(stride // 2, 1)
     for row in range(height):
         for column in range(0, width, stride):
             x, y, z = points[row, column, 0], points[row, column, 1], points[row, column, 2]
             total = count = np.float32(0)
-            last = min(column + reach + 1, width) if x * x + y * y + z * z > MAST**2 else 0
+            square = x * x + y * y + z * z
+            last = min(column + reach + 1, width) if square > MAST**2 else 0
             for beside in range(max(column - reach, 0), last):
-                if abs(points[row, beside, 0]) > 0:
+                x, y, z = points[row, beside, 0], points[row, beside, 1], points[row, beside, 2]
+                if abs(x * x + y * y + z * z - square) < 2 * RANGE_STEP * square:
                     total, count = total + reflectivity[row, beside], count + np.float32(1)
             means[row, column // stride] = total / count
     return means

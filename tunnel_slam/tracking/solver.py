@@ -1,23 +1,26 @@
 """Dense alignment of a frame to a surface, with a covariance that is honest about the axis."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, apply, from_vector, orthonormal
+from tunnel_slam.geometry import UNKNOWN_VARIANCE, Array, apply, from_vector, only_slid, orthonormal
 from tunnel_slam.pointops import evenly, kernel
-from tunnel_slam.tracking.cues import CORRELATION, GEOMETRY, Cue, cues_along
+from tunnel_slam.tracking.cues import ALL_CUES, CORRELATION, GEOMETRY, Cue, cues_along
+from tunnel_slam.tracking.lining import Lining
 from tunnel_slam.tracking.residuals import wall_system
-from tunnel_slam.tracking.search import search_along
+from tunnel_slam.tracking.search import STANDING, STANDING_SIGMA, WIDE, Place, Search
 from tunnel_slam.tracking.surfels import NORMAL, THICKNESS, Frame, Surface
 
 FREE_SHARE = 0.025  # a direction that less than this share of the surface resists is free
-UNKNOWN_VARIANCE = 1e4  # square metres
 FEWEST_MATCHES = 30
 COARSE_SAMPLES = 600
 MOST_ITERATIONS = 12
+LEAN = 0.06  # metres
+# Beam biases and sampling, which no averaging removes, in spacings; unorganised and organised.
+LEAST_SIGMA = (0.015, 0.006)
 CLOSE_ENOUGH = 0.012  # slack, as a share of the typical range, that needs no coarse phase
 
 
@@ -28,13 +31,19 @@ class Alignment:
     support: float  # share of the scan that fits, in the held direction where that is least
     axis: Array  # the unit direction in the source's frame that the walls resist least
     held_by: dict[str, float]  # each cue's information along the axis; empty if nothing holds it
-    free_axis: bool  # the walls alone do not hold it, as in a tunnel
+    slide: Array | None  # the motion along it, if the walls alone do not hold it, as in a tunnel
     proof: float  # of the place along a free axis; see `Cue.proof`
+    guessed: bool = False  # the pattern repeats within the search, and this is the likeliest repeat
+    standing: bool = False  # only stains hold the axis, and they say that nothing has moved
+
+    @property
+    def free_axis(self) -> bool:
+        return self.slide is not None
 
     @property
     def unique(self) -> bool:
         """A pattern that does not repeat holds the axis: stains or rough rock, not fixtures."""
-        return self.proof > 1
+        return self.proof > 1 and not self.guessed
 
     @property
     def information(self) -> Array:
@@ -128,72 +137,147 @@ def _follow(
     cues: Iterable[Cue], target: Surface, transform: Array, reach: float
 ) -> tuple[float, dict[str, float]]:
     """The cues' joint step, and the information that each adds."""
+    steps = [(cue.name, step) for cue in cues if (step := cue.step(target, transform, reach))]
+    if not steps:
+        return 0.0, {}
+    lengths, variances = np.array([(step.length, step.variance) for _, step in steps]).T
+    lengths = lengths.clip(-0.05, 0.05)
+    joint = float(np.average(lengths, weights=1 / variances))
+    discord = np.sum(np.square(lengths - joint) / variances) / len(steps)
     information: dict[str, float] = {}
-    pull = 0.0
-    for cue in cues:
-        if step := cue.step(target, transform, reach):
-            information[cue.name] = information.get(cue.name, 0.0) + 1 / step.variance
-            pull += np.clip(step.length, -0.05, 0.05) / step.variance
-    return (pull / sum(information.values()) if information else 0.0), information
+    for name, step in steps:
+        information[name] = information.get(name, 0.0) + 1 / (step.variance * max(discord, 1.0))
+    return joint, information
+
+
+class _Solver:
+    def __init__(self, frame: Frame, target: Surface) -> None:
+        self.frame, self.target, self.reach = frame, target, _reach(frame)
+        self.directions = Directions(frame)
+        self._sizes = np.repeat([frame.typical_range, 1.0], 3)
+
+    def approach(self, transform: Array, slack: float) -> Array | None:
+        """Bring the walls together from afar."""
+        frame, held = self.frame, self.directions.held
+        for _ in range(3 * MOST_ITERATIONS if slack > CLOSE_ENOUGH * frame.typical_range else 0):
+            fit = _fit_walls(frame, COARSE_SAMPLES, self.target, transform, held, slack)
+            if fit is None:
+                return None
+            transform = transform @ from_vector(fit.step)
+            if np.linalg.norm(fit.step * self._sizes) < 0.05 * slack + 0.005:
+                if slack < 0.08:
+                    break
+                slack /= 2.5
+        return transform
+
+    def settle(self, transform: Array, places: list[Place]) -> Alignment | None:
+        """Converge from a place on each free direction, with the cues that proved it."""
+        frame, target, directions = self.frame, self.target, self.directions
+        held, free = directions.held, directions.free.T
+        transform = transform @ from_vector(np.array([place.shift for place in places]) @ free)
+        for _ in range(MOST_ITERATIONS):
+            if (fit := _fit_walls(frame, len(frame.samples), target, transform, held, 0.0)) is None:
+                return None
+            followed = [_follow(place.proofs, target, transform, self.reach) for place in places]
+            step = fit.step + np.array([length for length, _ in followed]) @ free
+            transform = transform @ from_vector(step)
+            if np.linalg.norm(step * self._sizes) < 0.012 * frame.spacing:
+                break
+
+        assert fit is not None
+        least_sigma = LEAST_SIGMA[bool(frame.beams)] * frame.spacing
+        covariance = held @ (fit.covariance + least_sigma**2 * np.eye(held.shape[1])) @ held.T
+        for twist, (_, information) in zip(free, followed, strict=True):
+            total = sum(information.values()) or 1 / UNKNOWN_VARIANCE
+            covariance += np.outer(twist, twist) / total
+        axis, slide = directions.axis, None
+        held_by = {GEOMETRY: 1 / float(axis @ covariance[3:, 3:] @ axis)}
+        if len(slides := np.flatnonzero(directions.slides)):
+            weakest = min(slides, key=lambda k: sum(followed[k][1].values()))
+            slide, held_by = free[weakest], followed[weakest][1]
+            axis = slide[3:] / np.linalg.norm(slide[3:])
+        proofs = (max(place.proofs.values(), default=0.0) for place in places)
+        return Alignment(
+            transform,
+            covariance,
+            _support(frame, fit, held),
+            axis,
+            held_by,
+            slide,
+            proof=min(compress(proofs, directions.slides), default=1.0),
+            guessed=any(place.rivalled for place in places),
+        )
+
+
+def _loosened(found: Alignment) -> Alignment:
+    if not found.free_axis:
+        return found
+    covariance = found.covariance.copy()
+    covariance[3:, 3:] += STANDING_SIGMA**2 * np.outer(found.axis, found.axis)
+    total = sum(found.held_by.values())
+    held_by = {cue: own / (1 + total * STANDING_SIGMA**2) for cue, own in found.held_by.items()}
+    return replace(found, covariance=covariance, held_by=held_by, standing=GEOMETRY not in held_by)
 
 
 def align(
-    frame: Frame, target: Surface, guess: Array, slack: float, window: float
+    frame: Frame,
+    target: Surface,
+    guess: Array,
+    slack: float,
+    window: float,
+    cues: Collection[str] = ALL_CUES,
+    forward: Array | None = None,
 ) -> Alignment | None:
     """Refine target_from_source; None if the clouds do not meet.
 
     `slack` is how far the guess may put points off their surfaces, and `window` how far it may be
     wrong along a direction that the walls leave free. With no window, that stays as guessed.
+    So it does among repeats, unless `forward` is given: then the repeat nearest to the guess is
+    taken, of two the one in that direction, and the result is marked as `guessed`.
     """
-    directions = Directions(frame)
-    held, free = directions.held, directions.free.T
-    if not held.size:
+    solver = _Solver(frame, target)
+    directions, reach = solver.directions, solver.reach
+    if not directions.held.size or (start := solver.approach(orthonormal(guess), slack)) is None:
         return None
-    transform, reach, unit = orthonormal(guess), _reach(frame), frame.typical_range
-    sizes = np.repeat([unit, 1.0], 3)
+    free = np.ascontiguousarray(directions.free.T)
+    if not (len(free) and window):
+        return solver.settle(start, [Place()] * len(free))
 
-    for _ in range(3 * MOST_ITERATIONS if slack > CLOSE_ENOUGH * unit else 0):
-        if (fit := _fit_walls(frame, COARSE_SAMPLES, target, transform, held, slack)) is None:
-            return None
-        transform = transform @ from_vector(fit.step)
-        if np.linalg.norm(fit.step * sizes) < 0.05 * slack + 0.005:
-            if slack < 0.08:
-                break
-            slack /= 2.5
-
-    proved = []
-    for twist in free:
-        offered = (
-            cues_along(frame.surfels, np.ascontiguousarray(twist), frame.sketch) if window else []
+    lining = Lining(frame.outline, directions.axis)
+    searches = [
+        Search(
+            cues_along(frame, twist, lining, cues),
+            target,
+            start,
+            twist,
+            window,
+            reach,
+            forward is not None,
         )
-        transform, cues = search_along(offered, target, transform, twist, window, reach)
-        proved.append(cues)
-
-    for _ in range(MOST_ITERATIONS):
-        if (fit := _fit_walls(frame, len(frame.samples), target, transform, held, 0.0)) is None:
+        for twist in free
+    ]
+    leans = np.zeros(len(free)) if forward is None else LEAN * free[:, 3:] @ forward
+    moving: set[Cue] = set()
+    while True:
+        places = [search.place(moving, lean) for search, lean in zip(searches, leans, strict=True)]
+        if (found := solver.settle(start, places)) is None:
             return None
-        followed = [_follow(cues, target, transform, reach) for cues in proved]
-        step = fit.step + np.array([length for length, _ in followed]) @ free
-        transform = transform @ from_vector(step)
-        if np.linalg.norm(step * sizes) < 0.012 * frame.spacing:
+        if np.linalg.norm(found.transform[:3, 3]) > STANDING or not found.held_by:
             break
-
-    assert fit is not None
-    least_sigma = 0.015 * frame.spacing  # beam biases and sampling, which no averaging removes
-    covariance = held @ (fit.covariance + least_sigma**2 * np.eye(held.shape[1])) @ held.T
-    for twist, (_, information) in zip(free, followed, strict=True):
-        covariance += np.outer(twist, twist) / (sum(information.values()) or 1 / UNKNOWN_VARIANCE)
-    slides = [information for _, information in compress(followed, directions.slides)]
-    by_walls = {GEOMETRY: 1 / float(directions.axis @ covariance[3:, 3:] @ directions.axis)}
-    return Alignment(
-        transform,
-        covariance,
-        _support(frame, fit, held),
-        directions.axis,
-        min(slides, key=lambda information: sum(information.values()), default=by_walls),
-        free_axis=bool(slides),
-        proof=min(
-            (max(cues.values(), default=0.0) for cues in compress(proved, directions.slides)),
-            default=1.0,
-        ),
-    )
+        found = _loosened(found)
+        # It says that nothing moved, as anything that travels with the sensor would. Either the
+        # walls show that all is calm, or the pattern must have shared in what motion there was.
+        if only_slid(found.transform, found.axis):
+            return replace(found, guessed=False)
+        refuted = {
+            cue
+            for place in places
+            for cue in place.proofs
+            if place.rivalled or cue.follows_sensor(target, found.transform, reach, window > WIDE)
+        }
+        if refuted <= moving:
+            break
+        moving |= refuted
+    if found.guessed and forward is None:
+        return solver.settle(start, [Place() if place.rivalled else place for place in places])
+    return found

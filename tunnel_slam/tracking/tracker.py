@@ -2,12 +2,14 @@
 
 import math
 from collections import deque
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from statistics import median
 
 import numpy as np
 
 from tunnel_slam.geometry import Array, invert, separation, to_vector
+from tunnel_slam.sensors import SECOND_NS
 from tunnel_slam.tracking.deskew import LONGEST_INTERVAL
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
 from tunnel_slam.tracking.recovery import (
@@ -18,13 +20,14 @@ from tunnel_slam.tracking.recovery import (
     relative_fit,
 )
 from tunnel_slam.tracking.solver import Alignment, align
-from tunnel_slam.tracking.surfels import Surface
+from tunnel_slam.tracking.surfels import Frame, Surface
+from tunnel_slam.tracking.unheld import UnheldAxis
 from tunnel_slam.tracking.unorganised import NearestSurface
 
 KEYFRAME_TURN = math.radians(25)
 LEAST_BASELINE = 0.3  # metres; beyond it, what moves with the sensor no longer matches itself
 BLIND_PATIENCE = 2.0  # metres
-AXIS_ERROR = np.repeat([0.001, 0.003], 3)  # radians and metres, a metre along an unheld axis
+SECOND_LOOK = (5, 0.6)  # blind scans between searches beyond the prediction, and their metres
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,14 @@ def _plainly_held(found: Alignment) -> bool:
 
 
 class Tracker:
-    def __init__(self, keyframe_distance: float, registrar: GlobalRegistration | None) -> None:
-        self._keyframe_distance, self._registrar = keyframe_distance, registrar
+    def __init__(
+        self, keyframe_distance: float, cues: Collection[str], registrar: GlobalRegistration | None
+    ) -> None:
+        self._keyframe_distance, self._cues, self._registrar = keyframe_distance, cues, registrar
+        self._blind_scans = self._held_ns = 0
         self._supports: deque[float] = deque(maxlen=15)
-        self._blind = 0.0
+        self._blind = self._blind_before = 0.0
+        self._unheld = UnheldAxis()
         self._losses = 0
         self._in_tunnel = self._plainly_held = False
 
@@ -50,7 +57,7 @@ class Tracker:
         """Begin again from this scan alone."""
         self.reference = self._newest = Keyframe(node, sweep, pose, self._blind)
         self._surface: Surface = sweep.surface
-        self._previous = np.eye(4)
+        self._previous, self._mapped = np.eye(4), pose
 
     def _refer_to_newest(self) -> None:
         newest = self._newest
@@ -61,18 +68,36 @@ class Tracker:
             self._surface = newest.sweep.surface
         self.reference = newest
 
+    def spread(self) -> float:
+        """One sigma along the axis, gathered since a cue last tied a scan to `reference`."""
+        return self._blind - self.reference.blind
+
+    def held_otherwise(self) -> None:
+        """The camera or the wheels have held the axis for the scan just tracked."""
+        self._blind = min(self._blind, self._blind_before + 0.003)
+
     def track(self, sweep: Sweep, guess: Guess, camera_holds: bool) -> Tracked:
         """Align a scan to `reference`. While `camera_holds`, fixtures wait for the keyframes."""
-        self._blind += guess.position_sigma
-        uncertainty = 3 * (self._blind - self.reference.blind)
+        self._blind_before, self._blind = self._blind, self._blind + guess.position_sigma
+        uncertainty = 3 * self.spread()
         size = sweep.sketch.typical_range
         slack = min(0.03 + 2 * guess.position_sigma + 2 * guess.rotation_sigma * size, 0.25 * size)
         window = min(0.12 + uncertainty, WIDEST_SEARCH)
-        found, start = None, guess.reference_from_scan
+
+        def attempt(frame: Frame, window: float) -> Alignment | None:
+            start = guess.reference_from_scan
+            return align(frame, self._surface, start, slack, window, self._cues, guess.forward)
+
+        found = None
         if (self._plainly_held or camera_holds) and self._sketch_will_do(sweep, guess):
-            found = align(sweep.sketch, self._surface, start, slack, min(window, 0.05))
+            found = attempt(sweep.sketch, min(window, 0.05))
         if not (found and (camera_holds or _plainly_held(found))):
-            found = align(sweep.frame, self._surface, start, slack, window)
+            found = attempt(sweep.frame, window)
+            self._blind_scans = 0 if found is None or found.held_by else self._blind_scans + 1
+        # A jolt can leave the prediction both wrong and sure of itself.
+        if self._blind_scans % SECOND_LOOK[0] == 1 and window < SECOND_LOOK[1] and not camera_holds:
+            wider = attempt(sweep.frame, SECOND_LOOK[1])
+            found = wider if wider and wider.unique else found
 
         recovery = Recovery(
             sweep,
@@ -83,14 +108,13 @@ class Tracker:
             self._usual_support,
             self._in_tunnel,
             self._registrar,
+            self._cues,
         )
         best = recovery.best(found) if recovery.needed(found) else found
         tracked = self._deskew_again(Tracked(sweep, best, recovered=best is not found), guess)
         if (found := tracked.alignment) and not found.held_by:
-            # The walls were fitted at the guessed place. Unless that costs something, the error in
-            # their direction would let them confirm the guess.
-            leak = np.diag(np.square(AXIS_ERROR * uncertainty))
-            tracked = replace(tracked, alignment=replace(found, covariance=found.covariance + leak))
+            pose = self.reference.pose @ found.transform
+            tracked = replace(tracked, alignment=self._unheld.loosen(found, pose, uncertainty))
         return tracked
 
     def _spacing(self, sweep: Sweep) -> float:
@@ -116,17 +140,23 @@ class Tracker:
             return tracked
         twist = to_vector(invert(guess.reference_from_scan) @ found.transform) / guess.seconds
         twist[:3] *= not guess.inertial
+        # An error along the axis has grown since the last scan that was held.
+        since_ns = max(self._held_ns, self.reference.sweep.scan.middle_ns)
+        if found.free_axis:
+            share = guess.seconds * SECOND_NS / (sweep.scan.middle_ns - since_ns)
+            twist[3:] -= (1 - share) * found.axis * (found.axis @ twist[3:])
         skew = np.linalg.norm(twist * np.repeat([sweep.sketch.typical_range, 1], 3)) * (
             last - first
         )
         if skew < 0.03:
             return tracked
-        if not self._supports:  # the first scan was deskewed with no idea of the speed either
-            self.start(
-                self.reference.sweep.faster_by(twist), self.reference.node, self.reference.pose
-            )
-        sweep = sweep.faster_by(twist)
-        again = align(sweep.frame, self._surface, found.transform, 0.05, 0.15 * bool(found.held_by))
+        if not self._supports or (found.free_axis and self._held_ns < since_ns):
+            # The reference was deskewed with no better idea of the speed.
+            old = self.reference
+            self.start(old.sweep.faster_by(twist), old.node, old.pose)
+        sweep, window = sweep.faster_by(twist), 0.15 * bool(found.held_by)
+        again = align(sweep.frame, self._surface, found.transform, 0.05, window, self._cues)
+        again = again and replace(again, guessed=found.guessed)
         return replace(tracked, sweep=sweep, alignment=again) if again else tracked
 
     def settle(self, tracked: Tracked, node: int, reference_from_scan: Array) -> Keyframe | None:
@@ -138,8 +168,8 @@ class Tracker:
                 return None
             self.start(tracked.sweep, node, pose)
             return self.reference
-        if found.held_by:
-            self._blind = self.reference.blind
+        if found.held_by and not found.guessed:
+            self._blind, self._held_ns = self.reference.blind, tracked.sweep.scan.middle_ns
         thinning = relative_fit(found, self._usual_support) < 0.8
         self._supports.append(found.support)
         self._in_tunnel, self._plainly_held = found.free_axis, _plainly_held(found)
@@ -151,16 +181,21 @@ class Tracker:
         due = due or (thinning and distance + turn > 0.3 * spacing)
         # A scan whose place along the axis is a guess would smear the local map.
         guessed = not (found.held_by or frame.beams) and distance < BLIND_PATIENCE
-        if due and not guessed:
+        # At an unknown speed the reference may be far behind, wherever the estimate is.
+        adrift = 3 * self.spread() > WIDEST_SEARCH and node >= self.reference.node + SECOND_LOOK[0]
+        adrift = adrift and bool(frame.beams)
+        if (due and not guessed) or adrift:
             if self.reference is not self._newest:
                 self._refer_to_newest()
-            made = Keyframe(node, tracked.sweep, pose, self._blind)
-            self._newest = made
+            self._newest = Keyframe(node, tracked.sweep, pose, self._blind)
+            if due or separation(self._mapped, pose)[0] > spacing:
+                made, self._mapped = self._newest, pose
             distance = 0.0
         baseline = min(LEAST_BASELINE, spacing / 2)
         stale = separation(self.reference.pose, pose)
         urgent = (
-            not (frame.beams and found.free_axis)
+            adrift
+            or not (frame.beams and found.free_axis)
             or stale[0] > 1.4 * spacing
             or stale[1] > KEYFRAME_TURN
         )

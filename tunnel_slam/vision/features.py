@@ -1,20 +1,32 @@
-"""Corners, and their tracks from one image to the next."""
+"""Features, and where a later image shows them.
+
+Seen along a tunnel, stains are squeezed into arcs. Few are corners, but all cross the direction in
+which the image flows, so an edge that does counts as a feature too.
+"""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
 
 from tunnel_slam.geometry import Array
 from tunnel_slam.sensors import Camera
+from tunnel_slam.vision.patches import align_patches
+from tunnel_slam.vision.veil import Veil
 
 WORKING_WIDTH = 800  # pixels; only images at least twice as wide are shrunk
-HIGH_PASS = (13, 13)  # at half the resolution
-WINDOW = 15
+HIGH_PASS = (35, 35)  # at half the resolution
+MARGIN = 12  # pixels
 GRID = (6, 4)
-CORNERS_PER_CELL = 9
-LEAST_SHARED_STRUCTURE = 0.12
-_PATCH = np.mgrid[-6:7:1.5, -6:7:1.5].astype(np.float32)
+BLOCKS = (24, 16)  # each offers one feature
+CROSSING = 0.7  # the least cosine between an edge's normal and the flow
+
+
+def well_exposed(pixels: Array) -> bool:
+    """Not mostly black or white."""
+    probe = pixels[:: 1 + len(pixels) // 32, :: 1 + len(pixels) // 32]
+    return bool(np.mean((probe > 3) & (probe < max(probe.max(), 255))) > 0.3)
 
 
 @dataclass(frozen=True)
@@ -25,7 +37,7 @@ class Picture:
     camera: Camera  # at the texture's resolution
 
     @classmethod
-    def of(cls, pixels: Array, camera: Camera) -> "Picture":
+    def of(cls, pixels: Array, camera: Camera, veil: Veil, moved: bool) -> "Picture":
         shrink = max(pixels.shape[1] // WORKING_WIDTH, 1)
         if shrink > 1:
             height, width = (size // shrink for size in pixels.shape)
@@ -40,14 +52,17 @@ class Picture:
         coarse = cv2.blur(
             cv2.resize(logarithm, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), HIGH_PASS
         )
-        smooth = cv2.resize(coarse, logarithm.shape[::-1])
-        contrast = float(np.median(np.abs(logarithm[::12, ::12] - smooth[::12, ::12])))
-        gain = 15 / max(contrast, 0.007)
-        texture = cv2.addWeighted(logarithm, gain, smooth, -gain, 128, dtype=cv2.CV_8U)
+        detail = cv2.subtract(logarithm, cv2.resize(coarse, logarithm.shape[::-1]))
+        texture = veil.lifted_from(cv2.GaussianBlur(detail, (5, 5), 1.0), moved)
         matrix = camera.matrix.astype(float)
         matrix[:2] /= shrink
         matrix[:2, 2] += 0.5 / shrink - 0.5
         return cls(texture, Camera(matrix, camera.distortion.astype(float), camera.fisheye))
+
+    @cached_property
+    def _levels(self) -> list[Array]:
+        half = cv2.pyrDown(self.texture)
+        return [self.texture, half, cv2.pyrDown(half)]
 
     @property
     def focal(self) -> float:
@@ -68,53 +83,50 @@ class Picture:
 
     def inside(self, pixels: Array) -> Array:
         size = np.array(self.texture.shape[::-1])
-        return np.all((pixels > WINDOW) & (pixels < size - WINDOW), axis=1)
+        return np.all((pixels > MARGIN) & (pixels < size - MARGIN), axis=1)
 
     def cells(self, pixels: Array) -> Array:
         column, row = (pixels * GRID / self.texture.shape[::-1]).astype(int).T
         return row * GRID[0] + column
 
-    def corners(self) -> Array:
-        """Candidates, the strongest first. Half the resolution ignores pixel noise."""
-        found = cv2.goodFeaturesToTrack(cv2.pyrDown(self.texture), 1200, 0.0002, 7, blockSize=5)
-        pixels = np.empty((0, 2), np.float32) if found is None else 2 * found.reshape(-1, 2)
-        return pixels[self.inside(pixels)]
+    def _flow(self, pixels: Array, axis: Array) -> Array:
+        """The unit direction in which each pixel moves when the camera does so along `axis`."""
+        flow = (pixels - self.camera.matrix[:2, 2]) * axis[2] - self.focal * axis[:2]
+        return flow / (np.linalg.norm(flow, axis=-1, keepdims=True) + 1e-9)
 
-    def spread(self, pixels: Array) -> Array:
-        """Indices of the first few pixels in each part of the image."""
-        cells = self.cells(pixels)
-        order = np.argsort(cells, kind="stable")
-        rank = np.arange(len(cells)) - np.searchsorted(cells[order], cells[order])
-        return order[rank < CORNERS_PER_CELL]
+    def features(self, axis: Array) -> Array:
+        """In each block, the pixel whose surroundings change most along the flow."""
+        half = self._levels[1]
+        height, width = (np.array(half.shape) - MARGIN - 1) // BLOCKS[::-1]
+        margin = MARGIN // 2 + 1
+        if min(height, width) < 1:
+            return np.empty((0, 2), np.float32)
+        origins = margin + np.indices(BLOCKS[::-1])[::-1].transpose(1, 2, 0) * [width, height]
+        flow = self._flow(2 * origins + [width, height], axis).astype(np.float32)
+        part = np.s_[margin : margin + height * BLOCKS[1], margin : margin + width * BLOCKS[0]]
+        shape = (BLOCKS[1], height, BLOCKS[0], width)
+        across, down = (cv2.Sobel(half, cv2.CV_32F, k, 1 - k)[part].reshape(shape) for k in (1, 0))
+        u, v = flow[:, None, :, None, 0], flow[:, None, :, None, 1]
+        # An edge along the flow, such as a kerb, says nothing however strong it is.
+        along, beside = across * u + down * v, down * u - across * v
+        score = (along * along - 0.3 * beside * beside).reshape(height * BLOCKS[1], -1)
+        blocks = cv2.blur(score, (5, 5)).reshape(shape).swapaxes(1, 2).reshape(*flow.shape[:2], -1)
+        row, column = np.divmod(blocks.argmax(-1), width)
+        return 2 * (origins + np.dstack([column, row])).reshape(-1, 2).astype(np.float32)
 
-    def _slopes(self, pixels: Array) -> tuple[Array, Array]:
-        rows, columns = (pixels[:, axis, None] + _PATCH[1 - axis].ravel() for axis in (1, 0))
-        patches = cv2.remap(self.texture, columns, rows, cv2.INTER_LINEAR).astype(np.float32)
-        patches = patches.reshape(-1, *_PATCH.shape[1:])
-        across, down = (
-            patches[:, 1:-1, 2:] - patches[:, 1:-1, :-2],
-            patches[:, 2:, 1:-1] - patches[:, :-2, 1:-1],
-        )
-        return across.reshape(len(pixels), -1), down.reshape(len(pixels), -1)
+    def follow(
+        self, pixels: Array, later: "Picture", stencils: Array, axis: Array, levels: int
+    ) -> tuple[Array, Array]:
+        """Where each pixel went, and what of that is sure. `stencils` are as expected in `later`.
 
-    def follow(self, pixels: Array, later: "Picture", expected: Array) -> tuple[Array, Array]:
-        """Lucas-Kanade from the expected places: where each pixel went, and if that is sure."""
-        found, status, _ = cv2.calcOpticalFlowPyrLK(
-            self.texture,
-            later.texture,
-            pixels[:, None],
-            expected[:, None].copy(),
-            winSize=(WINDOW, WINDOW),
-            maxLevel=2,
-            criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.02),
-            flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
-        )
-        found = found.reshape(-1, 2)
-        # On noise, or along an edge, a track stays where it was started and only echoes the
-        # prediction. So the two patches must share structure in both directions.
-        (a, b), (c, d) = self._slopes(pixels), later._slopes(found)
-        xx, yy, xy = (a * c).sum(1), (b * d).sum(1), (a * d + b * c).sum(1) / 2
-        weakest = (xx + yy) / 2 - np.hypot((xx - yy) / 2, xy)
-        energy = (a * a + b * b + c * c + d * d).sum(1) / 2
-        distinct = (weakest > LEAST_SHARED_STRUCTURE * energy) & (xx + yy > 0.6 * energy)
-        return found, (status.ravel() == 1) & distinct & later.inside(found)
+        The second is a 2 x 2 projection each: whole for a corner, onto an edge's normal, or zero.
+        """
+        found = stencils[:, 0].astype(float)
+        for level in reversed(range(levels)):
+            images = self._levels[level], later._levels[level]
+            verdicts = align_patches(*images, pixels, stencils, found, level)
+        alike, corner, normals = verdicts[:, 0] > 0, verdicts[:, 1] > 0, verdicts[:, 2:]
+        crossing = np.abs((normals * later._flow(found, axis)).sum(1)) > CROSSING
+        sure = normals[:, :, None] * normals[:, None] * crossing[:, None, None]
+        sure[corner] = np.eye(2)
+        return found, sure * (alike & later.inside(found))[:, None, None]

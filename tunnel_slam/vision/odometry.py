@@ -1,44 +1,91 @@
-"""The camera's motion since an anchor image, whose corners got their depth from the LiDAR."""
+"""The camera's motion since an anchor image, whose features got their depth from the LiDAR."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, adjoint, apply, invert, separation
-from tunnel_slam.graph.smoother import Edge
+from tunnel_slam.geometry import Array, apply, invert, only_slid, rigid, separation
+from tunnel_slam.graph.factors import Edge
+from tunnel_slam.pointops import evenly
 from tunnel_slam.sensors import SECOND_NS, Image, Rig
 from tunnel_slam.tracking.deskew import KNOTS
 from tunnel_slam.tracking.keyframe import Sweep
-from tunnel_slam.vision.features import Picture
-from tunnel_slam.vision.resection import FEWEST_INLIERS, lift, resect
+from tunnel_slam.tracking.lining import Lining
+from tunnel_slam.tracking.search import STANDING_SIGMA
+from tunnel_slam.vision.calibration import Calibration, Exposure
+from tunnel_slam.vision.depth import surfaces_behind
+from tunnel_slam.vision.features import Picture, well_exposed
+from tunnel_slam.vision.patches import ARM, STENCIL
+from tunnel_slam.vision.resection import FEWEST_INLIERS, Expectation, Landmarks, Problem, Resection
+from tunnel_slam.vision.veil import Veil
 
 ANCHOR_DISTANCE = 1.0  # metres
-FEWEST_CELLS = 5  # what travels with the robot fills only a part of the view
-STILL_PIXELS = 2.0
+FEWEST_CELLS, SURE_CELLS = 5, 8  # what travels with the robot fills only a part of the view
+MOVED_PIXELS = 1.2
+RIVAL = 0.7  # as many features at another slide, relative to the best, mean that the view repeats
 RETRY_SCANS = 3  # between attempts to anchor in a view without texture
-# Errors of mounting, clock and depth, which the reprojection errors do not show.
-ROTATION_SIGMA, POSITION_SIGMA, SCALE_SIGMA = 0.003, 0.002, 0.002
+SEARCH_STEP, WIDEST_SEARCH, SEARCH_FEATURES = 0.25, 2.0, 60
+KNOWN_SPREAD = 0.03  # metres; if the axis is no less certain, the prediction checks the camera
+# Errors of tracking and depth, which the reprojection errors do not show.
+POSITION_SIGMA, SCALE_SIGMA = 0.001, 0.0015
+ROTATION_SIGMA, ACROSS_SIGMA = 0.003, 0.01  # the walls have their own factor
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What the other sensors know of a scan."""
+
+    expected: Expectation
+    axis: Array  # the direction that the walls resist least
+    spread: float  # one sigma of the expected motion along it
+    sure: bool  # some cue has proved the speed since the start
+
+    @property
+    def known(self) -> bool:
+        return self.sure and self.spread < KNOWN_SPREAD
 
 
 @dataclass
 class _Anchor:
     node: int
-    node_from_camera: Array
-    first_count: int
-    points: Array  # in the anchor camera's frame
-    pixels: Array  # where `picture` shows them
     picture: Picture
+    pixels: Array
+    stencils: Landmarks  # five a feature, the first at its centre
+    hasty: bool  # made before the speed was known
+    rows: Array  # the features that are still followed
+    first_count: int = 0
+
+    def landmarks(self, rows: Array, points: int = 1) -> Landmarks:
+        return self.stencils.only((len(STENCIL) * rows[:, None] + np.arange(points)).ravel())
+
+
+def _has_moved(offsets: Array, sure: Array) -> Array:
+    return np.linalg.norm(np.einsum("...ij,...j->...i", sure, offsets), axis=-1) > MOVED_PIXELS
+
+
+def _credible(found: Resection, cells: Array, situation: Situation, stands: bool) -> bool:
+    """The less the prediction vouches for a result, the more of the view must."""
+    axis, spread = situation.axis, situation.spread
+    miss = abs(axis @ (invert(situation.expected.motion) @ found.motion)[:3, 3])
+    foreseen = miss < 3 * spread + (0.01 if stands else 0.03)
+    covered = len(np.unique(cells[found.inliers]))
+    if foreseen and situation.known:
+        return covered >= FEWEST_CELLS
+    return covered >= SURE_CELLS and found.inliers.mean() > 0.6 and (foreseen or not stands)
 
 
 class CameraOdometry:
-    """Uses one image a scan: the one nearest to the middle of the sweep."""
+    """Uses one image a scan: the one taken nearest to the middle of the sweep."""
 
     def __init__(self, rig: Rig) -> None:
+        self.calibration = Calibration()
+        self._refined: Calibration | None = None  # an anchor's features may count only once
         self._rig = rig
         self._images: deque[Image] = deque(maxlen=32)
+        self._veil = Veil()
         self._anchor: _Anchor | None = None
-        self._view: tuple[Picture, Array] | None = None
+        self._view: tuple[Picture, Exposure] | None = None
         self._spent = False
         self._next_attempt = 0
 
@@ -46,80 +93,146 @@ class CameraOdometry:
     def anchor_node(self) -> int | None:
         return self._anchor.node if self._anchor else None
 
-    def add(self, image: Image) -> None:
-        self._images.append(image)
+    @property
+    def sees(self) -> bool:
+        """The current scan has an image."""
+        return self._view is not None
 
-    def look(self, sweep: Sweep, needed: bool = True) -> None:
+    def add(self, image: Image) -> None:
+        if well_exposed(image.pixels):
+            self._images.append(image)
+
+    def look(self, sweep: Sweep, moved: bool, needed: bool = True) -> None:
         """Choose this scan's image. While the LiDAR holds well, every second one is enough."""
         resting = self._view is not None and not needed
         self._view, rig, middle_ns = None, self._rig, sweep.scan.middle_ns
         if resting or not self._images or rig.camera is None or rig.lidar_from_camera is None:
             return
-        image = min(self._images, key=lambda image: abs(image.stamp_ns - middle_ns))
+        delay = (self._refined or self.calibration).delay
+        image = min(self._images, key=lambda i: abs((i.stamp_ns - middle_ns) / SECOND_NS - delay))
         offset = (image.stamp_ns - middle_ns) / SECOND_NS
-        if abs(offset) > KNOTS[-1]:
+        if abs(offset - delay) > KNOTS[-1]:
             return
         while self._images.popleft() is not image:
             pass
-        picture = Picture.of(image.pixels, rig.camera)
-        self._view = picture, sweep.motion.at(offset) @ rig.lidar_from_camera
+        picture = Picture.of(image.pixels, rig.camera, self._veil, moved)
+        self._view = picture, Exposure(sweep.motion, offset, rig.lidar_from_camera)
         if self._anchor and self._anchor.picture.texture.shape != picture.texture.shape:
             self._anchor = None
 
-    def measure(self, node: int, anchor_node_from_node: Array) -> Edge | None:
-        """The edge from the anchor's node, given the expected motion."""
+    def _follow(self, rows: Array, motions: list[Array], axis: Array) -> tuple[Array, Array]:
+        """For each motion, where these features are found, and in which directions surely."""
+        assert self._anchor
+        assert self._view
+        anchor, (picture, exposure) = self._anchor, self._view
+        marks = anchor.landmarks(rows, len(STENCIL))
+        values = (self._refined or self.calibration).values
+        points, mount = marks.locate(marks.exposure.pose(values))[0], exposure.pose(values)
+        local = np.vstack([apply(invert(motion @ mount), points) for motion in motions])
+        stencils = picture.pixels(local).reshape(-1, *STENCIL.shape)
+        pixels, sure = stencils[:, 0].astype(float), np.zeros((len(stencils), 2, 2))
+        spans = np.abs(stencils - stencils[:, :1]).max((1, 2))
+        seen = (local[:: len(STENCIL), 2] > 0.3) & picture.inside(pixels) & (spans < 4 * ARM)
+        pixels[seen], sure[seen] = anchor.picture.follow(
+            np.tile(anchor.pixels[rows], (len(motions), 1))[seen],
+            picture,
+            stencils[seen],
+            axis @ mount[:3, :3],
+            levels=3,
+        )
+        return pixels.reshape(len(motions), -1, 2), sure.reshape(len(motions), -1, 2, 2)
+
+    def _search(self, anchor: _Anchor, situation: Situation) -> Array | None:
+        """At an unknown speed, the slide at which the most features are found in a new place.
+
+        None if the view repeats.
+        """
+        last = int(min(3 * situation.spread, WIDEST_SEARCH) / SEARCH_STEP)
+        slides = sorted(SEARCH_STEP * np.arange(-last, last + 1), key=abs)
+        motions = [situation.expected.motion @ rigid(None, s * situation.axis) for s in slides]
+        if not last:
+            return motions[0]
+        rows = evenly(anchor.rows, SEARCH_FEATURES)
+        pixels, sure = self._follow(rows, motions, situation.axis)
+        moved = _has_moved(pixels - anchor.pixels[rows], sure)
+        standing = (sure.any((2, 3)) & ~moved).any(0)
+        counts = (moved & ~standing).sum(1)
+        if counts[best := int(np.argmax(counts))] < max(0.2 * np.count_nonzero(~standing), 6):
+            return motions[0]
+        others = counts[np.abs(np.array(slides) - slides[best]) > 1.5 * SEARCH_STEP]
+        return None if others.max(initial=0) > RIVAL * counts[best] else motions[best]
+
+    def measure(self, node: int, situation: Situation) -> Edge | None:
+        """The edge from the anchor's node. Only features that have moved prove anything.
+
+        Dirt on the lens stands as still as a parked robot's view. So a view that stands counts only
+        if the walls are calm too, and as a guess unless the speed was known.
+        """
         anchor = self._anchor
         if anchor is None or self._view is None:
             return None
-        (picture, node_from_camera), self._spent = self._view, True
-        guess = invert(anchor.node_from_camera) @ anchor_node_from_node @ node_from_camera
-        local = apply(invert(guess), anchor.points)
-        expected = picture.pixels(local)
-        visible = np.flatnonzero((local[:, 2] > 0.3) & picture.inside(expected))
-        if len(visible) < FEWEST_INLIERS:
+        (picture, exposure), self._spent = self._view, True
+        if (guess := self._search(anchor, situation)) is None:
             return None
-        pixels, good = anchor.picture.follow(anchor.pixels[visible], picture, expected[visible])
-        pixels, kept = pixels[good], visible[good]
-        if len(kept) < FEWEST_INLIERS:
+        rows, axis, expected = anchor.rows, situation.axis, situation.expected
+        (pixels,), (sure,) = self._follow(rows, [guess], axis)
+        good, moved = sure.any((1, 2)), _has_moved(pixels - anchor.pixels[rows], sure)
+        if good.sum() < FEWEST_INLIERS:
             return None
-        found = resect(anchor.points[kept], picture.rays(pixels), guess, 1 / picture.focal)
-        if found is None or len(np.unique(picture.cells(pixels[found.inliers]))) < FEWEST_CELLS:
+        stands = moved.sum() < max(FEWEST_INLIERS, 0.2 * good.sum())
+        if stands and not only_slid(guess, axis):
+            self._spent = bool(np.linalg.norm(guess[:3, 3]) > 0.1)
             return None
-        pixels, kept = pixels[found.inliers], kept[found.inliers]
-        # A parked robot keeps its old picture, so that tracking errors do not add up.
-        if np.median(np.abs(pixels - anchor.pixels[kept]).max(1)) > STILL_PIXELS:
-            anchor.points, anchor.pixels, anchor.picture = anchor.points[kept], pixels, picture
-        distance = separation(found.anchor_from_camera, np.eye(4))[0]
-        self._spent = distance > ANCHOR_DISTANCE or len(kept) < max(0.3 * anchor.first_count, 25)
+        kept = np.flatnonzero(good if stands else moved)
+        seen = anchor.landmarks(rows[kept]), exposure, picture.rays(pixels[kept]), sure[kept]
+        found = Problem(*seen, picture.focal, expected, self.calibration).solve(guess)
+        if found is None or not _credible(found, picture.cells(pixels[kept]), situation, stands):
+            return None
 
-        carry = adjoint(node_from_camera)
-        floors = np.repeat([ROTATION_SIGMA, POSITION_SIGMA + SCALE_SIGMA * distance], 3)
-        return Edge(
-            "camera",
-            anchor.node,
-            node,
-            anchor.node_from_camera @ found.anchor_from_camera @ invert(node_from_camera),
-            carry @ found.covariance @ carry.T + np.diag(floors**2),
-        )
+        if not stands:
+            self._refined = found.calibration
+            good[kept[~found.inliers]] = False
+            anchor.rows = rows[good] if moved.sum() > 0.6 * good.sum() else rows
+        anchor.first_count = anchor.first_count or int(good.sum())
+        distance = separation(found.motion, np.eye(4))[0]
+        few = good.sum() < max(0.3 * anchor.first_count, 25)
+        self._spent = distance > ANCHOR_DISTANCE or few or (anchor.hasty and not stands)
+        floor = STANDING_SIGMA if stands else POSITION_SIGMA + SCALE_SIGMA * distance
+        across = np.repeat([ROTATION_SIGMA, ACROSS_SIGMA + floor], 3)
+        covariance = found.covariance + np.diag(across**2)
+        covariance[3:, 3:] -= (across[3] ** 2 - floor**2) * np.outer(axis, axis)
+        guessed = axis if stands and not situation.known else None
+        return Edge("camera", anchor.node, node, found.motion, covariance, guessed)
 
     def forget(self) -> None:
-        self._anchor, self._spent = None, False
+        """Drop the anchor, and what it seemed to say of the calibration."""
+        self._anchor, self._refined, self._spent = None, None, False
 
-    def renew(self, node: int, sweep: Sweep) -> None:
-        """Anchor on this scan if the old anchor is used up."""
+    def renew(
+        self, node: int, sweep: Sweep, velocity: Array | None, axis: Array, in_tunnel: bool
+    ) -> None:
+        """Anchor on this scan if the old anchor is used up. `velocity` is in the LiDAR's frame."""
         if self._spent:
+            self.calibration = self._refined.aged() if self._refined else self.calibration
             self.forget()
         if self._anchor or self._view is None or node < self._next_attempt:
             return
-        picture, node_from_camera = self._view
-        pixels = picture.corners()
+        picture, exposure = self._view
+        if velocity is not None:
+            surplus = np.append(np.zeros(3), velocity - exposure.motion.twist(0.0)[3:])
+            exposure = replace(exposure, motion=exposure.motion.faster_by(surplus))
+        camera = exposure.pose(self.calibration.values)
+        pixels = picture.features(axis @ camera[:3, :3])
         if len(pixels) >= FEWEST_INLIERS:
-            surface = apply(invert(node_from_camera), sweep.frame.surfels[:, :3])
-            points, good = lift(picture.rays(pixels), surface)
-            kept = np.flatnonzero(good)[picture.spread(pixels[good])]
-            if len(kept) >= FEWEST_INLIERS:
-                self._anchor = _Anchor(
-                    node, node_from_camera, len(kept), points[kept], pixels[kept], picture
-                )
+            rays = picture.rays(pixels)
+            planes, good = surfaces_behind(rays, sweep.frame.surfels[:, :3], camera)
+            if in_tunnel:  # not on people and vehicles
+                good &= np.abs(planes[:, 3:] @ axis) < 0.5
+                good &= Lining(sweep.frame.outline, axis).holds(np.nan_to_num(planes))
+            if good.sum() >= FEWEST_INLIERS:
+                pixels, planes = pixels[good], planes[good].repeat(len(STENCIL), axis=0)
+                rays = picture.rays((pixels[:, None] + STENCIL).reshape(-1, 2))
+                stencils, rows = Landmarks(exposure, rays, planes), np.arange(len(pixels))
+                self._anchor = _Anchor(node, picture, pixels, stencils, velocity is None, rows)
                 return
         self._next_attempt = node + RETRY_SCANS

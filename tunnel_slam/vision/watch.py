@@ -1,0 +1,116 @@
+"""The camera's part in a step: it is told what the LiDAR found, and checked against that."""
+
+import math
+
+import numpy as np
+
+from tunnel_slam.geometry import UNKNOWN_VARIANCE, Array, invert, only_slid, separation, slid_to
+from tunnel_slam.graph.factors import Edge
+from tunnel_slam.graph.smoother import Smoother
+from tunnel_slam.sensors import Image, Rig
+from tunnel_slam.tracking.keyframe import Sweep
+from tunnel_slam.tracking.solver import Alignment, Directions
+from tunnel_slam.tracking.tracker import Tracked
+from tunnel_slam.vision.calibration import Calibration
+from tunnel_slam.vision.odometry import KNOWN_SPREAD, CameraOdometry, Situation
+from tunnel_slam.vision.resection import Expectation
+
+STEADY = 5  # scans in a row with a camera factor
+TOLERANCE = (0.15, math.radians(3))
+ANCHOR_SIGMAS = np.repeat([0.0003, 0.002], 3)  # of the anchor's own pose
+FRESH_VIEW = 0.25  # metres after which the walls fill the image anew
+ROCKING_SCANS = 3  # the same, at an unknown speed
+
+
+def _expectation(motion: Array, found: Alignment | None, held: bool) -> Expectation:
+    if found is None:
+        return Expectation(motion, np.eye(6), np.zeros((6, 6)))
+    covariance = found.covariance + np.diag(ANCHOR_SIGMAS**2)
+    free = covariance.copy()
+    free[3:, 3:] += UNKNOWN_VARIANCE * np.outer(found.axis, found.axis)
+    return Expectation(motion, covariance if held else free, found.free_axis * np.linalg.inv(free))
+
+
+class Watch:
+    def __init__(self, rig: Rig) -> None:
+        self.refuted = 0
+        self._odometry = CameraOdometry(rig)
+        self._streak = self._unsteady_scans = 0
+        self._spread = 0.0
+        self._viewpoint = np.eye(4)
+
+    @property
+    def steady(self) -> bool:
+        return self._streak >= STEADY
+
+    @property
+    def calibration(self) -> Calibration:
+        return self._odometry.calibration
+
+    def add(self, image: Image) -> None:
+        self._odometry.add(image)
+
+    def forget(self) -> None:
+        self._odometry.forget()
+
+    def begin(self, sweep: Sweep, graph: Smoother) -> None:
+        self._viewpoint = graph.newest.pose
+        self._odometry.look(sweep, moved=False)
+        if self._odometry.sees:
+            directions = Directions(sweep.frame)
+            self._odometry.renew(0, sweep, None, directions.axis, bool(directions.slides.any()))
+
+    def _moved(self, tracked: Tracked, graph: Smoother, pose: Array, spread: float) -> bool:
+        found = tracked.alignment
+        if spread < KNOWN_SPREAD:
+            return separation(self._viewpoint, pose)[0] > FRESH_VIEW
+        calm = found is None or only_slid(invert(graph.newest.pose) @ pose, found.axis)
+        self._unsteady_scans += not calm
+        return self._unsteady_scans >= ROCKING_SCANS
+
+    def measure(
+        self, tracked: Tracked, graph: Smoother, pose: Array, spread: float, may_guess: bool
+    ) -> tuple[Edge | None, float | None]:
+        """The camera's edge, unless the LiDAR refutes it, and how far apart the two are.
+
+        `pose` is the scan's as tracked, and `spread` the sigma of its prediction.
+        """
+        found, odometry = tracked.alignment, self._odometry
+        moved = self._moved(tracked, graph, pose, spread)
+        odometry.look(tracked.sweep, moved, needed=not (found and found.unique))
+        if moved and odometry.sees:
+            self._viewpoint, self._unsteady_scans = pose, 0
+        held = bool(found and found.held_by and not found.guessed)
+        self._spread = 0.01 if held else self._spread + spread
+        seen = gap = None
+        if (anchor := odometry.anchor_node) is not None:
+            motion = invert(graph.pose(anchor)) @ pose
+            axis = found.axis if found else np.eye(3)[0]
+            situation = Situation(
+                _expectation(motion, found, held), axis, self._spread, not may_guess
+            )
+            seen = odometry.measure(len(graph), situation)
+        if seen and found:
+            comparable = motion if held else slid_to(seen.transform, motion, axis)
+            gap, turn = separation(seen.transform, comparable)
+            if gap > TOLERANCE[0] or turn > TOLERANCE[1]:
+                self.refuted += 1
+                odometry.forget()
+                seen = None
+        proved = seen is not None and seen.guessed_axis is None
+        self._streak = self._streak + 1 if proved else 0
+        self._spread *= not proved
+        return seen if proved or may_guess else None, gap
+
+    def renew(self, tracked: Tracked, graph: Smoother, speed_known: bool) -> None:
+        found, state = tracked.alignment, graph.newest
+        before = self._odometry.anchor_node
+        self._odometry.renew(
+            len(graph) - 1,
+            tracked.sweep,
+            state.velocity @ state.pose[:3, :3] if speed_known else None,
+            found.axis if found else np.eye(3)[0],
+            bool(found and found.free_axis),
+        )
+        if self._odometry.anchor_node != before:
+            self._spread = 0.0
