@@ -24,7 +24,7 @@ from tunnel_slam.tracking.keyframe import Sweep
 
 # One sigma of the error in each cue's scale. It adds up along the way, which the graph, with its
 # independent edges, does not see.
-SCALE_SIGMAS = {"reflectivity": 0.0006, "geometry": 0.0015, "camera": 0.0012, "wheels": 0.002}
+SCALE_SIGMAS = {"reflectivity": 0.0006, "geometry": 0.0015, "camera": 0.001, "wheels": 0.002}
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,10 @@ def state_in(values: Any, node: int) -> State:
 
 
 def _gaussian(covariance: Array) -> Any:
-    return gtsam.noiseModel.Gaussian.Covariance((covariance + covariance.T) / 2, False)
+    # GTSAM would invert first. With millimetres beside an unknown axis, the rounding of that alone
+    # amounts to a measurement of the axis.
+    root = np.linalg.cholesky(covariance[::-1, ::-1])[::-1, ::-1]
+    return gtsam.noiseModel.Gaussian.SqrtInformation(np.linalg.inv(root), False)
 
 
 def _robust(covariance: Array, outvotable: bool = True) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tunnel_slam.geometry import Array
+from tunnel_slam.geometry import Array, skew
 from tunnel_slam.sensors import GRAVITY, SECOND_NS, ImuSample
 
 LONGEST_GAP = 0.11  # seconds without a sample that may be bridged
@@ -24,6 +24,12 @@ class Readings:
         """The reading in the middle of each interval between knots."""
         middles = (knots[1:] + knots[:-1]) / 2
         return np.stack([np.interp(middles, self.times, column) for column in self.values.T], 1)
+
+    def activity(self) -> Array:
+        """How much force, beyond gravity, and how much turn there is."""
+        force, turn = self.values[:, :3], self.values[:, 3:]
+        surplus = np.linalg.norm(force.std(0)) + abs(np.linalg.norm(force.mean(0)) - GRAVITY)
+        return np.array([surplus, np.linalg.norm(turn.mean(0))])
 
     def noise(self) -> Array:
         """Densities of the accelerometer's and the gyro's noise, vibration included."""
@@ -78,7 +84,7 @@ class ImuLog:
             self._force_unit = GRAVITY if in_g else 1.0
         rotation, lever = lidar_from_imu[:3, :3], lidar_from_imu[:3, 3]
         force, turn = self._force_unit * values[:, :3] @ rotation.T, values[:, 3:] @ rotation.T
-        if lever @ lever > 0.05**2:  # nearer, the terms are smaller than the noise they add
-            spin_up = np.gradient(turn, times, axis=0)
-            force -= np.cross(spin_up, lever) + np.cross(turn, np.cross(turn, lever))
+        spin_up = np.gradient(turn, times, axis=0)
+        inward = turn * (turn @ lever)[:, None] - lever * np.square(turn).sum(1, keepdims=True)
+        force -= spin_up @ skew(lever) + inward
         return Readings(times, np.hstack([force, turn]))

@@ -27,6 +27,7 @@ from tunnel_slam.tracking.solver import Alignment
 # Noise densities of acceleration (m/s^2) and turn rate (rad/s), per root hertz.
 LEAST_IMU_NOISE = np.array([0.003, 0.0003])
 LEAST_STEADY_NOISE = np.array([0.6, 0.03])
+SCALE_NOISE = 0.002  # root seconds; errors of scale and alignment act as noise in brisk motion
 STEADY_HORIZON = 0.6  # seconds for which a turn is assumed to go on
 JUDGED_STEPS = 30
 
@@ -58,6 +59,8 @@ def _preintegrate(readings: Readings | None, seconds: float, bias: Array, noise:
         inner = readings.times[(readings.times > 1e-6) & (readings.times < seconds - 1e-6)]
         knots = np.concatenate([[0], inner if len(inner) else [seconds / 2], [seconds]])
         rows = readings.over(knots)
+        # GTSAM turns a reading by the attitude at its interval's start, not at its middle.
+        rows[:, :3] += np.cross(rows[:, 3:] - bias[3:], rows[:, :3]) * np.diff(knots)[:, None] / 2
     else:
         knots, rows = np.linspace(0, seconds, 4), np.tile(bias, (3, 1))
     for row, step in zip(rows, np.diff(knots), strict=True):
@@ -125,6 +128,7 @@ class MotionModel:
             self._level(readings, graph)
             self._vibration += 0.2 * (readings.noise() - self._vibration)
             noise = np.maximum(LEAST_IMU_NOISE, 1.2 * self._vibration)
+            noise = np.hypot(noise, SCALE_NOISE * readings.activity())
         if needed := self._needed[readings is not None]:
             noise = np.maximum(noise, np.sort(needed, axis=0)[len(needed) // 2])
         last = graph.newest

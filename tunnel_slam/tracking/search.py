@@ -15,6 +15,7 @@ STANDING = 0.1  # metres from the keyframe, within which sensor-fixed things als
 # What travels with the sensor says "standing" until the robot rocks enough to refute it. Held no
 # tighter than this, it cannot drag the IMU's bias and the speed with it as the robot sets off.
 STANDING_SIGMA = 0.02
+NEAR = 0.28  # metres within which they may, given some rocking, and so may a companion
 WIDE = 0.45  # metres
 APART = 3  # steps between two peaks that are not the same one
 
@@ -55,10 +56,13 @@ class Search:
         inside = slice(len(flank), -len(flank))
         self._shifts = STEP * steps[inside]
         offsets = transform[:3, 3] + self._shifts[:, None] * (transform[:3, :3] @ twist[3:])
-        self._standing = np.linalg.norm(offsets, axis=1) < STANDING
+        distances = np.linalg.norm(offsets, axis=1)
+        self._standing, self._near = distances < STANDING, distances < NEAR
+        # One object proves nothing by itself: it counts only where a sure prediction puts it.
+        foreseen = (np.abs(self._shifts) < 2.5 * STEP) & (window <= WIDE and not unproved)
+        strict = self._near | ~foreseen
         self._peaks: dict[Cue, dict[int, float]] = {}
         for cue in cues:
-            strict = self._standing | (window > WIDE or unproved)
             profile, support = cue.profile(target, transform, STEP * steps, reach)
             heights = _prominence(profile, steps)[inside]
             tops = (profile >= np.maximum(np.roll(profile, 1), np.roll(profile, -1)))[inside]
@@ -72,10 +76,10 @@ class Search:
     def place(self, moving: Collection[Cue] = (), lean: float = 0.0) -> Place:
         """The most trusted cue without a rival peak decides, or else the one nearest to `lean`.
 
-        Cues among `moving` may not say that the sensor stands at the keyframe.
+        Cues among `moving` may not say that the sensor is still near the keyframe.
         """
         peaks = {
-            cue: {k: h for k, h in found.items() if not (self._standing[k] and cue in moving)}
+            cue: {k: h for k, h in found.items() if not (self._near[k] and cue in moving)}
             for cue, found in self._peaks.items()
         }
         options = []

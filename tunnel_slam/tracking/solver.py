@@ -11,7 +11,7 @@ from tunnel_slam.pointops import evenly, kernel
 from tunnel_slam.tracking.cues import ALL_CUES, CORRELATION, GEOMETRY, Cue, cues_along
 from tunnel_slam.tracking.lining import Lining
 from tunnel_slam.tracking.residuals import wall_system
-from tunnel_slam.tracking.search import STANDING, STANDING_SIGMA, WIDE, Place, Search
+from tunnel_slam.tracking.search import NEAR, STANDING, STANDING_SIGMA, WIDE, Place, Search
 from tunnel_slam.tracking.surfels import NORMAL, THICKNESS, Frame, Surface
 
 FREE_SHARE = 0.025  # a direction that less than this share of the surface resists is free
@@ -31,14 +31,10 @@ class Alignment:
     support: float  # share of the scan that fits, in the held direction where that is least
     axis: Array  # the unit direction in the source's frame that the walls resist least
     held_by: dict[str, float]  # each cue's information along the axis; empty if nothing holds it
-    slide: Array | None  # the motion along it, if the walls alone do not hold it, as in a tunnel
+    free_axis: bool  # the walls alone do not hold it, as in a tunnel
     proof: float  # of the place along a free axis; see `Cue.proof`
     guessed: bool = False  # the pattern repeats within the search, and this is the likeliest repeat
     standing: bool = False  # only stains hold the axis, and they say that nothing has moved
-
-    @property
-    def free_axis(self) -> bool:
-        return self.slide is not None
 
     @property
     def unique(self) -> bool:
@@ -190,12 +186,14 @@ class _Solver:
         for twist, (_, information) in zip(free, followed, strict=True):
             total = sum(information.values()) or 1 / UNKNOWN_VARIANCE
             covariance += np.outer(twist, twist) / total
-        axis, slide = directions.axis, None
+        axis = directions.axis
         held_by = {GEOMETRY: 1 / float(axis @ covariance[3:, 3:] @ axis)}
         if len(slides := np.flatnonzero(directions.slides)):
             weakest = min(slides, key=lambda k: sum(followed[k][1].values()))
-            slide, held_by = free[weakest], followed[weakest][1]
-            axis = slide[3:] / np.linalg.norm(slide[3:])
+            axis, held_by = (
+                free[weakest, 3:] / np.linalg.norm(free[weakest, 3:]),
+                followed[weakest][1],
+            )
         proofs = (max(place.proofs.values(), default=0.0) for place in places)
         return Alignment(
             transform,
@@ -203,7 +201,7 @@ class _Solver:
             _support(frame, fit, held),
             axis,
             held_by,
-            slide,
+            free_axis=len(slides) > 0,
             proof=min(compress(proofs, directions.slides), default=1.0),
             guessed=any(place.rivalled for place in places),
         )
@@ -262,18 +260,21 @@ def align(
         places = [search.place(moving, lean) for search, lean in zip(searches, leans, strict=True)]
         if (found := solver.settle(start, places)) is None:
             return None
-        if np.linalg.norm(found.transform[:3, 3]) > STANDING or not found.held_by:
+        distance = np.linalg.norm(found.transform[:3, 3])
+        if distance > NEAR or not found.held_by:
             break
-        found = _loosened(found)
-        # It says that nothing moved, as anything that travels with the sensor would. Either the
+        # It says that little moved, as anything that travels with the sensor would. Either the
         # walls show that all is calm, or the pattern must have shared in what motion there was.
-        if only_slid(found.transform, found.axis):
-            return replace(found, guessed=False)
+        if distance < STANDING:
+            found = _loosened(found)
+            if only_slid(found.transform, found.axis):
+                return replace(found, guessed=False)
         refuted = {
             cue
             for place in places
             for cue in place.proofs
-            if place.rivalled or cue.follows_sensor(target, found.transform, reach, window > WIDE)
+            if (place.rivalled and distance < STANDING)
+            or cue.follows_sensor(target, found.transform, reach, window > WIDE)
         }
         if refuted <= moving:
             break

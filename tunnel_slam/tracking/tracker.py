@@ -21,12 +21,13 @@ from tunnel_slam.tracking.recovery import (
 )
 from tunnel_slam.tracking.solver import Alignment, align
 from tunnel_slam.tracking.surfels import Frame, Surface
-from tunnel_slam.tracking.unheld import UnheldAxis
 from tunnel_slam.tracking.unorganised import NearestSurface
 
 KEYFRAME_TURN = math.radians(25)
 LEAST_BASELINE = 0.3  # metres; beyond it, what moves with the sensor no longer matches itself
 BLIND_PATIENCE = 2.0  # metres
+AXIS_ERROR = np.repeat([0.001, 0.003], 3)  # radians and metres, a metre along an unheld axis
+FRESH = 0.25  # seconds
 SECOND_LOOK = (5, 0.6)  # blind scans between searches beyond the prediction, and their metres
 
 
@@ -49,7 +50,6 @@ class Tracker:
         self._blind_scans = self._held_ns = 0
         self._supports: deque[float] = deque(maxlen=15)
         self._blind = self._blind_before = 0.0
-        self._unheld = UnheldAxis()
         self._losses = 0
         self._in_tunnel = self._plainly_held = False
 
@@ -89,9 +89,14 @@ class Tracker:
             return align(frame, self._surface, start, slack, window, self._cues, guess.forward)
 
         found = None
-        if (self._plainly_held or camera_holds) and self._sketch_will_do(sweep, guess):
+        age = (sweep.scan.middle_ns - self.reference.sweep.scan.middle_ns) / SECOND_NS
+        if self._blind_scans > 2 * SECOND_LOOK[0] and window == WIDEST_SEARCH and age > FRESH:
+            # The widest search is slow, and has its best chance just after a new reference.
+            found = attempt(sweep.sketch, 0.0) if sweep.sketch.beams else None
+        elif (self._plainly_held or camera_holds) and self._sketch_will_do(sweep, guess):
             found = attempt(sweep.sketch, min(window, 0.05))
-        if not (found and (camera_holds or _plainly_held(found))):
+            found = found if found and (camera_holds or _plainly_held(found)) else None
+        if found is None:
             found = attempt(sweep.frame, window)
             self._blind_scans = 0 if found is None or found.held_by else self._blind_scans + 1
         # A jolt can leave the prediction both wrong and sure of itself.
@@ -113,8 +118,10 @@ class Tracker:
         best = recovery.best(found) if recovery.needed(found) else found
         tracked = self._deskew_again(Tracked(sweep, best, recovered=best is not found), guess)
         if (found := tracked.alignment) and not found.held_by:
-            pose = self.reference.pose @ found.transform
-            tracked = replace(tracked, alignment=self._unheld.loosen(found, pose, uncertainty))
+            # The walls were fitted at the guessed place. Unless that costs something, the error in
+            # their direction would let them confirm the guess.
+            leak = np.diag(np.square(AXIS_ERROR * uncertainty))
+            tracked = replace(tracked, alignment=replace(found, covariance=found.covariance + leak))
         return tracked
 
     def _spacing(self, sweep: Sweep) -> float:

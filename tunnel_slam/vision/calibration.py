@@ -1,14 +1,17 @@
 """The camera's clock offset and the error of its mounting, learnt on the way."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from tunnel_slam.geometry import Array, adjoint, from_vector, invert
+from tunnel_slam.sensors import SECOND_NS
 from tunnel_slam.tracking.deskew import SweepMotion
 
 FIRST_SIGMAS = np.array([0.015] * 3 + [0.015] * 3 + [0.05])  # radians, metres, seconds
 WANDER = 0.01 * FIRST_SIGMAS  # an anchor; it also keeps early errors from lasting
+JITTERS = (0.0005, 0.003, 0.02)  # seconds: the least, until measured, and the most
 LIMITS = np.array([0.1] * 3 + [0.15] * 3 + [0.3])
 
 
@@ -27,6 +30,14 @@ class Calibration:
         return Calibration(self.values.clip(-LIMITS, LIMITS), self.covariance + np.diag(WANDER**2))
 
 
+def jitter_of(stamps_ns: Sequence[int]) -> float:
+    """A camera runs evenly, so how its stamps do not is their error. Lost images do not count."""
+    if len(stamps_ns) < 8:
+        return JITTERS[1]
+    changes = np.sort(np.abs(np.diff(stamps_ns, 2))) / SECOND_NS
+    return float(np.clip(0.45 * changes[3 * len(changes) // 4], JITTERS[0], JITTERS[2]))
+
+
 @dataclass(frozen=True)
 class Exposure:
     """When an image was stamped within a sweep."""
@@ -34,6 +45,7 @@ class Exposure:
     motion: SweepMotion
     offset: float  # seconds from the sweep's middle
     lidar_from_camera: Array  # as stated
+    jitter: float  # one sigma of a stamp, in seconds
 
     def pose(self, values: Array, jitter: float = 0.0) -> Array:
         """The camera in the frame of the sweep's middle, given a calibration's values."""

@@ -13,7 +13,7 @@ from tunnel_slam.tracking.deskew import KNOTS
 from tunnel_slam.tracking.keyframe import Sweep
 from tunnel_slam.tracking.lining import Lining
 from tunnel_slam.tracking.search import STANDING_SIGMA
-from tunnel_slam.vision.calibration import Calibration, Exposure
+from tunnel_slam.vision.calibration import Calibration, Exposure, jitter_of
 from tunnel_slam.vision.depth import surfaces_behind
 from tunnel_slam.vision.features import Picture, well_exposed
 from tunnel_slam.vision.patches import ARM, STENCIL
@@ -23,6 +23,8 @@ from tunnel_slam.vision.veil import Veil
 ANCHOR_DISTANCE = 1.0  # metres
 FEWEST_CELLS, SURE_CELLS = 5, 8  # what travels with the robot fills only a part of the view
 MOVED_PIXELS = 1.2
+REACHES = (1.5, 4.0)  # pixels of uncertainty from which a second and a third level are needed
+TYPICAL_DEPTH = 10.0  # metres; of a feature, as far as its flow is concerned
 RIVAL = 0.7  # as many features at another slide, relative to the best, mean that the view repeats
 RETRY_SCANS = 3  # between attempts to anchor in a view without texture
 SEARCH_STEP, WIDEST_SEARCH, SEARCH_FEATURES = 0.25, 2.0, 60
@@ -83,11 +85,12 @@ class CameraOdometry:
         self._refined: Calibration | None = None  # an anchor's features may count only once
         self._rig = rig
         self._images: deque[Image] = deque(maxlen=32)
+        self._stamps: deque[int] = deque(maxlen=50)
         self._veil = Veil()
         self._anchor: _Anchor | None = None
         self._view: tuple[Picture, Exposure] | None = None
         self._spent = False
-        self._next_attempt = 0
+        self._next_attempt = self._failures = 0
 
     @property
     def anchor_node(self) -> int | None:
@@ -99,12 +102,14 @@ class CameraOdometry:
         return self._view is not None
 
     def add(self, image: Image) -> None:
+        self._stamps.append(image.stamp_ns)
         if well_exposed(image.pixels):
             self._images.append(image)
 
-    def look(self, sweep: Sweep, moved: bool, needed: bool = True) -> None:
+    def look(self, node: int, sweep: Sweep, moved: bool, needed: bool = True) -> None:
         """Choose this scan's image. While the LiDAR holds well, every second one is enough."""
         resting = self._view is not None and not needed
+        resting = resting or (self._anchor is None and node < self._next_attempt)
         self._view, rig, middle_ns = None, self._rig, sweep.scan.middle_ns
         if resting or not self._images or rig.camera is None or rig.lidar_from_camera is None:
             return
@@ -116,11 +121,26 @@ class CameraOdometry:
         while self._images.popleft() is not image:
             pass
         picture = Picture.of(image.pixels, rig.camera, self._veil, moved)
-        self._view = picture, Exposure(sweep.motion, offset, rig.lidar_from_camera)
+        self._view = (
+            picture,
+            Exposure(sweep.motion, offset, rig.lidar_from_camera, jitter_of(self._stamps)),
+        )
         if self._anchor and self._anchor.picture.texture.shape != picture.texture.shape:
             self._anchor = None
 
-    def _follow(self, rows: Array, motions: list[Array], axis: Array) -> tuple[Array, Array]:
+    def _uncertainty(self, anchor: _Anchor, situation: Situation) -> float:
+        """Pixels by which a feature may be off its expected place."""
+        assert self._view
+        picture, exposure = self._view
+        sigmas = np.sqrt(np.diag((self._refined or self.calibration).covariance))
+        twists = np.abs([e.motion.twist(0.0) for e in (exposure, anchor.stencils.exposure)]).max(0)
+        shift = situation.spread + twists[3:].max() * exposure.jitter
+        turn = twists[:3].max() * (sigmas[6] + exposure.jitter) + 0.3 * sigmas[:2].max()
+        return float(picture.focal * (turn + shift / TYPICAL_DEPTH))
+
+    def _follow(
+        self, rows: Array, motions: list[Array], situation: Situation
+    ) -> tuple[Array, Array]:
         """For each motion, where these features are found, and in which directions surely."""
         assert self._anchor
         assert self._view
@@ -137,8 +157,8 @@ class CameraOdometry:
             np.tile(anchor.pixels[rows], (len(motions), 1))[seen],
             picture,
             stencils[seen],
-            axis @ mount[:3, :3],
-            levels=3,
+            situation.axis @ mount[:3, :3],
+            levels=1 + int(np.searchsorted(REACHES, self._uncertainty(anchor, situation))),
         )
         return pixels.reshape(len(motions), -1, 2), sure.reshape(len(motions), -1, 2, 2)
 
@@ -153,7 +173,7 @@ class CameraOdometry:
         if not last:
             return motions[0]
         rows = evenly(anchor.rows, SEARCH_FEATURES)
-        pixels, sure = self._follow(rows, motions, situation.axis)
+        pixels, sure = self._follow(rows, motions, situation)
         moved = _has_moved(pixels - anchor.pixels[rows], sure)
         standing = (sure.any((2, 3)) & ~moved).any(0)
         counts = (moved & ~standing).sum(1)
@@ -175,7 +195,7 @@ class CameraOdometry:
         if (guess := self._search(anchor, situation)) is None:
             return None
         rows, axis, expected = anchor.rows, situation.axis, situation.expected
-        (pixels,), (sure,) = self._follow(rows, [guess], axis)
+        (pixels,), (sure,) = self._follow(rows, [guess], situation)
         good, moved = sure.any((1, 2)), _has_moved(pixels - anchor.pixels[rows], sure)
         if good.sum() < FEWEST_INLIERS:
             return None
@@ -213,6 +233,8 @@ class CameraOdometry:
     ) -> None:
         """Anchor on this scan if the old anchor is used up. `velocity` is in the LiDAR's frame."""
         if self._spent:
+            self._failures = 0 if self._anchor and self._anchor.first_count else self._failures + 1
+            self._next_attempt = node + RETRY_SCANS * (self._failures >= RETRY_SCANS)
             self.calibration = self._refined.aged() if self._refined else self.calibration
             self.forget()
         if self._anchor or self._view is None or node < self._next_attempt:

@@ -6,12 +6,12 @@ import cv2
 import numpy as np
 
 from tunnel_slam.geometry import Array, adjoint, from_vector, invert, rigid, rotation_exp, to_vector
+from tunnel_slam.pointops import kernel
 from tunnel_slam.tracking.residuals import robust_weights
 from tunnel_slam.vision.calibration import Calibration, Exposure
 
 INLIER_PIXELS = 1.0
 FEWEST_INLIERS = 15
-JITTER = 0.003  # seconds, of a stamp that was taken on arrival
 LEAST_NOISE = 0.2  # pixels
 GROWTH_NOISE = 10.0  # a feature that has grown by a tenth is off by 40 % more
 CORRELATION = 4.0  # neighbouring features share their errors
@@ -55,11 +55,49 @@ class Resection:
     calibration: Calibration  # refined with the expectation
 
 
-def _motion_slopes(points: Array, by_point: Array) -> Array:
-    """N x 2 x 6: how pixels follow a small motion of `points`, given how they follow the points."""
-    x, y, z = points.T[:, :, None]
-    a, b, c = by_point.transpose(2, 0, 1)
-    return np.stack([y * c - z * b, z * a - x * c, x * b - y * a, a, b, c], -1)
+@kernel
+def _follow_camera(camera: Array, offset: Array, by_point: Array, slopes: Array) -> None:
+    """How an error follows a small motion of a camera that takes a point along with it."""
+    for k in range(3):
+        x, y, z = camera[0, k], camera[1, k], camera[2, k]
+        slopes[3 + k] = x * by_point[0] + y * by_point[1] + z * by_point[2]
+        slopes[k] = (
+            (y * offset[2] - z * offset[1]) * by_point[0]
+            + (z * offset[0] - x * offset[2]) * by_point[1]
+            + (x * offset[1] - y * offset[0]) * by_point[2]
+        )
+
+
+@kernel
+def _reproject(
+    first: Array, second: Array, points: Array, slides: Array, rays: Array, sure: Array
+) -> tuple[Array, Array]:
+    """N x 2 errors on the plane z = 1, and their slopes by the two cameras' motions.
+
+    `slides` holds each landmark's ray and normal: it stays on its plane as the first camera moves.
+    """
+    errors, slopes = np.empty((len(points), 2)), np.empty((len(points), 2, 12))
+    from_first, from_second, local, by_point = np.empty((4, 3))
+    for i in range(len(points)):
+        local[:] = 0
+        for k in range(3):
+            from_first[k], from_second[k] = points[i, k] - first[k, 3], points[i, k] - second[k, 3]
+            for m in range(3):
+                local[m] += second[k, m] * from_second[k]
+        depth = max(local[2], 0.1)
+        x, y = local[0] / depth, local[1] / depth
+        for row in range(2):
+            a, b, along_ray = sure[i, row, 0], sure[i, row, 1], 0.0
+            errors[i, row] = a * (x - rays[i, 0]) + b * (y - rays[i, 1])
+            for k in range(3):
+                by_point[k] = (a * x + b * y) * second[k, 2] - a * second[k, 0] - b * second[k, 1]
+                by_point[k] /= depth
+                along_ray += by_point[k] * slides[i, k]
+            _follow_camera(second, from_second, by_point, slopes[i, row, 6:])
+            for k in range(3):
+                by_point[k] = along_ray * slides[i, 3 + k] - by_point[k]
+            _follow_camera(first, from_first, by_point, slopes[i, row, :6])
+    return errors, slopes
 
 
 @dataclass(frozen=True)
@@ -72,39 +110,28 @@ class Problem:
     expected: Expectation
     calibration: Calibration
 
+    def _chain(self, values: Array) -> Array:
+        """12 x 15: how the two cameras move with the unknowns."""
+        chain = np.zeros((12, 15))
+        chain[:6, VALUES] = self.landmarks.exposure.slopes(values)
+        chain[6:, VALUES] = self.exposure.slopes(values)
+        chain[:6, 13], chain[6:, 14] = chain[:6, 12], chain[6:, 12]
+        chain[6:, MOTION] = adjoint(invert(self.exposure.pose(values)))
+        return chain
+
     def _linearise(self, motion: Array, rest: Array) -> tuple[Array, Array]:
-        """N x 2 errors in pixels, and their N x 2 x 15 slopes."""
+        """Errors in pixels, and their slopes by the cameras' motions."""
         values, marks = rest[:7], self.landmarks
         first, mount = marks.exposure.pose(values, rest[7]), self.exposure.pose(values, rest[8])
         points, directions = marks.locate(first)
-        second = motion @ mount
-        local = (points - second[:3, 3]) @ second[:3, :3]
-        nearness = self.focal / np.maximum(local[:, 2:], 0.1)
-        seen = local[:, :2] * nearness
-        by_local = np.zeros((len(local), 2, 3))
-        by_local[:, 0, 0] = by_local[:, 1, 1] = nearness[:, 0]
-        by_local[:, :, 2] = -seen * nearness / self.focal
-        by_second = -_motion_slopes(local, by_local)
-        # When the anchor camera moves, a landmark slides on its plane.
-        by_point = by_local @ second[:3, :3].T
-        by_point -= (by_point @ directions[:, :, None]) * marks.planes[:, None, 3:]
-        in_first = (points - first[:3, 3]) @ first[:3, :3]
-        by_first = _motion_slopes(in_first, by_point @ first[:3, :3])
-
-        chain = np.zeros((12, 15))
-        chain[:6, VALUES], chain[6:, VALUES] = (
-            exposure.slopes(values) for exposure in (marks.exposure, self.exposure)
-        )
-        chain[:6, 13], chain[6:, 14] = chain[:6, 12], chain[6:, 12]
-        chain[6:, MOTION] = adjoint(invert(mount))
-        slopes = np.concatenate([by_first, by_second], -1).reshape(-1, 12) @ chain
-        return seen - self.focal * self.rays, slopes.reshape(-1, 2, 15)
+        slides = np.hstack([directions, marks.planes[:, 3:]])
+        return _reproject(first, motion @ mount, points, slides, self.rays, self.focal * self.sure)
 
     def _refine(self, motion: Array, scales: tuple[float, ...]) -> Resection | None:
         prior = np.zeros((15, 15))
         prior[MOTION, MOTION] = np.linalg.inv(self.expected.covariance)
         prior[VALUES, VALUES] = np.linalg.inv(self.calibration.covariance)
-        prior[13, 13] = prior[14, 14] = JITTER**-2
+        prior[13, 13] = prior[14, 14] = self.exposure.jitter**-2
         rest = mean = np.append(self.calibration.values, [0.0, 0.0])
         # The more a feature has grown, the less it looks the same.
         first = self.landmarks.exposure.pose(self.calibration.values)
@@ -113,11 +140,12 @@ class Problem:
             np.linalg.norm(points - place[:3, 3], axis=1) for place in (first, motion @ first)
         ]
         blur = np.hypot(1, GROWTH_NOISE * np.log(ranges[0] / ranges[1]))
+        chain = self._chain(self.calibration.values)
         for scale in scales:
-            misses, slopes = self._linearise(motion, rest)
-            errors, slopes = np.einsum("nij,nj->ni", self.sure, misses), self.sure @ slopes
+            errors, slopes = self._linearise(motion, rest)
+            slopes = (slopes.reshape(-1, 12) @ chain).reshape(-1, 2, 15)
             lengths = np.hypot(*errors.T) / blur
-            noise = max(LEAST_NOISE, 0.85 * np.median(lengths.clip(max=scale)))
+            noise = max(LEAST_NOISE, 0.85 * min(np.sort(lengths)[len(lengths) // 2], scale))
             weights = robust_weights(lengths, scale) / (CORRELATION * (noise * blur) ** 2)
             weighted = slopes * weights[:, None, None]
             hessian = weighted.reshape(-1, 15).T @ slopes.reshape(-1, 15)

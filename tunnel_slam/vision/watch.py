@@ -55,7 +55,7 @@ class Watch:
 
     def begin(self, sweep: Sweep, graph: Smoother) -> None:
         self._viewpoint = graph.newest.pose
-        self._odometry.look(sweep, moved=False)
+        self._odometry.look(0, sweep, moved=False)
         if self._odometry.sees:
             directions = Directions(sweep.frame)
             self._odometry.renew(0, sweep, None, directions.axis, bool(directions.slides.any()))
@@ -77,7 +77,7 @@ class Watch:
         """
         found, odometry = tracked.alignment, self._odometry
         moved = self._moved(tracked, graph, pose, spread)
-        odometry.look(tracked.sweep, moved, needed=not (found and found.unique))
+        odometry.look(len(graph), tracked.sweep, moved, needed=not (found and found.unique))
         if moved and odometry.sees:
             self._viewpoint, self._unsteady_scans = pose, 0
         held = bool(found and found.held_by and not found.guessed)
