@@ -8,6 +8,9 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
+from tunnel_slam.evaluation.score import score
+from tunnel_slam.formats.stations import read_prism_track
+from tunnel_slam.formats.trajectories import read_trajectory
 from tunnel_slam.process import tune_for_tracking
 from tunnel_slam.simulation.drive import Drive
 from tunnel_slam.simulation.motion import DriveSpec
@@ -15,6 +18,27 @@ from tunnel_slam.simulation.tunnel import coripe_like
 
 ROOT = Path(__file__).resolve().parent.parent
 FIRST_SEED = 2000  # no test, demo or training world has these seeds
+PEER_PROGRAMS = ROOT / ".venv-peers" / "bin"
+# The command, the trajectory that it leaves in its working folder, and the frame of that.
+PEERS = {
+    "KISS-ICP": (
+        [PEER_PROGRAMS / "kiss_icp_pipeline", "--topic", "/ouster/points"],
+        "results/latest/*_tum.txt",
+        "os_lidar",
+    ),
+    "RKO-LIO": (
+        [PEER_PROGRAMS / "rko_lio", "--base_frame", "base_link", "-o", "."],
+        "**/*tum*.txt",
+        "base_link",
+    ),
+}
+
+
+def figures_of(system, folder, bag, offset=None):
+    """Those of `eval` for the trajectory that a system has left in `folder`."""
+    _, pattern, frame = system
+    trajectory = read_trajectory(next(folder.glob(pattern)))
+    return score(trajectory, read_prism_track(bag, base=frame), offset=offset).figures
 
 
 def record_drive(path, seed, length):

@@ -6,32 +6,20 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from common import FIRST_SEED, ROOT, command, print_header, print_row, record_drive, timed
+from common import (
+    FIRST_SEED,
+    PEERS,
+    command,
+    figures_of,
+    print_header,
+    print_row,
+    record_drive,
+    timed,
+)
 
-from tunnel_slam.evaluation.score import score
 from tunnel_slam.formats.bags import Bag
-from tunnel_slam.formats.stations import read_prism_track
-from tunnel_slam.formats.trajectories import read_trajectory
 
-PEERS = ROOT / ".venv-peers" / "bin"
-# The command, the trajectory that it leaves in its working folder, and the frame of that.
-SYSTEMS = {
-    "tunnel_slam": (
-        command("run", "--out", "."),
-        "trajectory.tum",
-        "base_link",
-    ),
-    "KISS-ICP": (
-        [PEERS / "kiss_icp_pipeline", "--topic", "/ouster/points"],
-        "results/latest/*_tum.txt",
-        "os_lidar",
-    ),
-    "RKO-LIO": (
-        [PEERS / "rko_lio", "--base_frame", "base_link", "-o", "."],
-        "**/*tum*.txt",
-        "base_link",
-    ),
-}
+SYSTEMS = {"tunnel_slam": (command("run", "--out", "."), "trajectory.tum", "base_link")} | PEERS
 
 
 def compare(seed, length, repeats, scratch):
@@ -44,9 +32,8 @@ def compare(seed, length, repeats, scratch):
         for name, (line, _, _) in SYSTEMS.items():
             (folder := scratch / f"{name}-{repeat}").mkdir()
             costs[name].append(timed([*line, bag], folder))
-    for name, (_, pattern, frame) in SYSTEMS.items():
-        trajectory = read_trajectory(next((scratch / f"{name}-0").glob(pattern)))
-        figures = score(trajectory, read_prism_track(bag, base=frame)).figures
+    for name, system in SYSTEMS.items():
+        figures = figures_of(system, scratch / f"{name}-0", bag)
         seconds = statistics.median(costs[name])
         factors = ""
         if name == "tunnel_slam":

@@ -1,16 +1,12 @@
 import numpy as np
 
-from tunnel_slam import Image, ImuSample, Scan, Settings, Slam
+from tunnel_slam import Settings, Slam
 from tunnel_slam.geometry import invert
+from tunnel_slam.simulation import trial
 
 
 def play(readings, rig, **settings):
-    slam = Slam(Settings.of(settings), rig)
-    handlers = {Scan: slam.add_scan, ImuSample: slam.add_imu, Image: slam.add_image}
-    for reading in readings:
-        if type(reading) in handlers:
-            handlers[type(reading)](reading)
-    return slam.finish()
+    return trial.play(readings, [Slam(Settings.of(settings), rig)])[0]
 
 
 def errors(trajectory, drive):

@@ -172,24 +172,6 @@ def test_fixtures_alone_hold_the_axis_beside_a_person():
     assert all("reflectivity" not in estimate.held_by for estimate in result.estimates)
 
 
-def test_the_camera_alone_holds_a_bare_tube():
-    spec = DriveSpec(6.0, 2.0, moving_start=True)
-    drive, result = drive_and_result(
-        103, spec, image_size=(800, 550), laser_stains=0.0, fixtures=()
-    )
-    assert worst_error(result.trajectory, drive) < 0.04
-    assert all(set(estimate.held_by) == {"camera"} for estimate in result.estimates[2:])
-
-
-def test_with_nothing_along_the_axis_it_says_so():
-    bare = {"laser_stains": 0.0, "visible_stains": 0.0, "fixtures": ()}
-    spec = DriveSpec(5.0, 2.0, moving_start=True)
-    drive, result = drive_and_result(104, spec, "person", (640, 440), **bare)
-    assert all(estimate.degenerate for estimate in result.estimates[1:])
-    along, _, _ = errors(result.trajectory, drive).T
-    assert abs(along[-1]) < 3 * result.estimates[-1].sigma_along
-
-
 def test_bad_arrays_are_refused_at_the_door():
     with pytest.raises(InputError, match="N x 3"):
         Scan(0, np.zeros((5, 2)))

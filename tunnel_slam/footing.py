@@ -8,6 +8,7 @@ from tunnel_slam.sensors import GRAVITY
 
 AGREEMENT = 0.02  # metres
 RESTING_SCANS = 4
+SETTING_OFF = 8  # scans
 PATIENCE = 3  # scans for which stains may fail between standing and moving
 LONGEST_PUSH = 20.0  # seconds for which an unknown acceleration may last
 
@@ -57,6 +58,8 @@ class Footing:
         self._seconds, self._scans = self._seconds + seconds, self._scans + 1
         if support is Support.STANDING:
             self._stood = self._scans
-        elif self._stood and not self.sure and self._scans > self._stood + PATIENCE:
+        elif self._stood and self.sure:  # dirt would have gone on standing as the robot set off
+            graph.withdraw_guesses(after=max(self._stood - SETTING_OFF, RESTING_SCANS))
+        elif self._stood and self._scans > self._stood + PATIENCE:
             self._stood = None
             graph.withdraw_guesses(after=RESTING_SCANS)

@@ -103,6 +103,13 @@ def separation(first: Array, second: Array) -> tuple[float, float]:
     return math.dist(first[:3, 3], second[:3, 3]), math.acos(min(1.0, max(-1.0, cosine)))
 
 
+def off_axis_covariance(uncertainty: float) -> Array:
+    """Of walls that were fitted at a place so uncertain. Their direction is not exact, and unless
+    that costs something they would seem to confirm the place.
+    """
+    return np.diag(np.square(np.repeat([0.001, 0.003], 3) * uncertainty))
+
+
 def slid_to(goal: Array, pose: Array, axis: Array) -> Array:
     """`pose`, moved along its own unit `axis` until it is abreast of `goal`."""
     return pose @ rigid(None, axis * (axis @ (invert(pose) @ goal)[:3, 3]))

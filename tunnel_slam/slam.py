@@ -149,7 +149,10 @@ class Slam:
         edges += [seen] if seen else []
         if found and footing.assumes_rest and support is not Support.PROOF:
             edges += Edge.at_rest(node, invert(graph.pose(0)) @ pose, found.axis)
+        before = graph.newest.pose
         footing.take(prediction.seconds, support, separation(pose, prediction.state.pose)[0], graph)
+        if graph.newest.pose is not before:  # withdrawn guesses have moved the past
+            pose = graph.newest.pose @ invert(before) @ pose
         if support is Support.PROOF:
             edges = [edge.without_guess() for edge in edges]
             self._tracker.held_otherwise()
@@ -194,7 +197,8 @@ class Slam:
         """Tell the cues where the graph has put the scan."""
         graph, found, node = self._graph, tracked.alignment, len(self._graph) - 1
         fused = invert(graph.pose(self._tracker.reference.node)) @ graph.newest.pose
-        if keyframe := self._tracker.settle(tracked, node, fused):
+        velocity = graph.newest.velocity @ graph.newest.pose[:3, :3]
+        if keyframe := self._tracker.settle(tracked, node, fused, velocity if held else None):
             self._keep(keyframe, in_tunnel=bool(found and found.free_axis))
         self._camera.renew(tracked, graph, speed_known=self._footing.sure)
         if found:

@@ -23,10 +23,18 @@ def simulate(
     person: Annotated[bool, Option("--person", help="A person keeps pace with the robot.")] = False,
     stains: Annotated[bool, Option(help="Stains that the laser and the camera see.")] = True,
     fixtures: Annotated[bool, Option(help="Lamps, blocks and signs.")] = True,
+    wheels: Annotated[bool, Option("--wheels", help="Also record wheel odometry.")] = False,
+    scenario: Annotated[
+        str | None,
+        Option(
+            help="A drive of the scenario benchmark, by name. It takes only --seed and --wheels."
+        ),
+    ] = None,
 ) -> None:
     """Record a simulated drive as a ROS 2 bag, with a total station's track."""
     from tunnel_slam.simulation.drive import Drive
     from tunnel_slam.simulation.motion import DriveSpec
+    from tunnel_slam.simulation.scenarios import SCENARIOS
     from tunnel_slam.simulation.tunnel import coripe_like, random_tunnel
 
     if not 0.5 <= length / speed <= LONGEST_DRIVE:
@@ -36,9 +44,13 @@ def simulate(
     tunnel = (random_tunnel if any_tunnel else coripe_like)(seed)
     tunnel = tunnel if stains else replace(tunnel, laser_stains=0.0, visible_stains=0.0)
     tunnel = tunnel if fixtures else replace(tunnel, fixtures=(), rib_spacing=None)
-    drive = Drive(
-        tunnel, DriveSpec(length, speed, moving_start, stops), "person" if person else None
-    )
+    if scenario is None:
+        motion = DriveSpec(length, speed, moving_start, stops)
+        drive = Drive(tunnel, motion, "person" if person else None, wheels=wheels)
+    elif named := SCENARIOS.get(scenario.lower()):
+        drive = named(seed).drive(seed, wheels=wheels)
+    else:
+        raise InputError(f"there is no scenario '{scenario}'; choose from {', '.join(SCENARIOS)}")
     with bars("simulating") as (progress,):
         drive.record(out, progress)
     print(f"wrote {out}; its station's clock is {drive.station.clock_offset:+.3f} s late")

@@ -13,6 +13,7 @@ from tunnel_slam.geometry import (
     Array,
     adjoint,
     invert,
+    off_axis_covariance,
     orthonormal,
     rigid,
     separation,
@@ -20,6 +21,7 @@ from tunnel_slam.geometry import (
 )
 
 WHEEL_SCALE = S(0)
+WRONG_GUESS = 3.0  # metres
 STANDING_SPEED_SIGMA = 0.002
 POSE, VELOCITY, BIAS, SCALE = slice(6), slice(6, 9), slice(9, 15), slice(15, 16)
 
@@ -90,7 +92,7 @@ class Edge:
     def without_guess(self) -> "Edge":
         if self.guessed_axis is None:
             return self
-        covariance = self.covariance.copy()
+        covariance = self.covariance + off_axis_covariance(WRONG_GUESS)
         covariance[3:, 3:] += UNKNOWN_VARIANCE * np.outer(self.guessed_axis, self.guessed_axis)
         return replace(self, covariance=covariance, guessed_axis=None)
 

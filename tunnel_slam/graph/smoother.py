@@ -99,7 +99,7 @@ class Smoother:
         for node in self._nodes[after + 1 :]:
             node.edges = [edge.without_guess() for edge in node.edges]
             node.guesses, node.belief = [], None
-        self._reopen(0)
+        self._reopen(min(after // OVERLAP * OVERLAP, self._first))
 
     def stood_at(self, nodes: Iterable[int], guessed: bool) -> None:
         """The robot stood still at these recent nodes. It counts from the next scan on."""

@@ -41,7 +41,7 @@ class HeadlightCamera:
             around = np.arctan2(self._rays[:, 1] - 0.15, self._rays[:, 0])
             facets = 1 + 0.15 * np.sin(60 * self._off_beam) * np.sin(14 * around)
             self._beam = (self._beam + 1.5 * (self._off_beam < 0.3)) * facets
-        if nuisances.dirt:
+        if nuisances.lens_dirt:
             dirt = specks(rng, self._shape, 120, self._shape[1] / 120)
             self._vignette = self._vignette * dirt.ravel()
 

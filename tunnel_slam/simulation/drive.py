@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tunnel_slam.formats.bag_writer import BagWriter
+from tunnel_slam.formats.stations import PrismTrack
 from tunnel_slam.geometry import Array, invert
 from tunnel_slam.progress import Progress, silent
 from tunnel_slam.sensors import SECOND_NS, Image, ImuSample, Rig, Scan, Trajectory, WheelSample
@@ -83,6 +84,12 @@ class Drive:
             invert(robot.base_from_lidar),
         )
 
+    @property
+    def prism_track(self) -> PrismTrack:
+        station = self.station
+        stamps = np.array([_stamp(time + station.clock_offset) for time in station.times])
+        return PrismTrack(stamps, station.positions, self.robot.base_from_prism[:3, 3])
+
     def truth(self, stamps_ns: Array) -> Trajectory:
         """The exact poses of the base."""
         return Trajectory(stamps_ns, self.motion.poses((stamps_ns - START_NS) / SECOND_NS))
@@ -142,6 +149,12 @@ class Drive:
 
     def record(self, path: Path, progress: Progress = silent) -> None:
         """Write a ROS 2 bag with the drivers' topics, frames and layouts."""
+        for arrival, reading in self.recording(path):
+            if isinstance(reading, Scan):
+                progress(arrival / self.motion.duration)
+
+    def recording(self, path: Path) -> Iterator[tuple[float, Reading]]:
+        """The `readings`, each after it has gone into the bag."""
         robot = self.robot
         with BagWriter.create(path) as bag:
             bag.static_transforms(
@@ -157,7 +170,6 @@ class Drive:
             for arrival, reading in self.readings():
                 if isinstance(reading, Scan):
                     bag.scan(_stamp(arrival), reading)
-                    progress(arrival / self.motion.duration)
                 elif isinstance(reading, ImuSample):
                     bag.imu(_stamp(arrival), reading)
                 elif isinstance(reading, WheelSample):
@@ -166,3 +178,4 @@ class Drive:
                     bag.prism(_stamp(arrival), reading.stamp_ns, reading.position)
                 elif self.camera:
                     bag.image(_stamp(arrival), reading, self.camera.model)
+                yield arrival, reading

@@ -75,7 +75,7 @@ class Lidar:
 
     def suffer(self, nuisances: Nuisances, rng: np.random.Generator) -> None:
         self._dust = nuisances.dust
-        if nuisances.dirt:
+        if nuisances.window_dirt:
             self._gain = self._gain * specks(rng, self._fired.shape, 250, 4.0)
 
     @property

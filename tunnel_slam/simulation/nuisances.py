@@ -11,7 +11,8 @@ from tunnel_slam.geometry import Array, from_vector
 @dataclass(frozen=True)
 class Nuisances:
     dust: float = 0.0  # share of the beams that return from the air
-    dirt: bool = False  # on the lens and on the LiDAR's window
+    lens_dirt: bool = False
+    window_dirt: bool = False  # on the LiDAR; as sharp as stains, which real dirt is not
     glare: bool = False  # a hard, ringed headlight spot; exposure jumps; dark and saturated spells
     camera_delay: float = 0.0  # seconds from exposure to stamp; it jitters by a twentieth
     camera_turn: float = 0.0  # radians by which the stated mounting is wrong

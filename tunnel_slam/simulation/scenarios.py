@@ -16,7 +16,7 @@ NO_STAINS = {"laser_stains": 0.0, "visible_stains": 0.0}
 BARE = NO_STAINS | {"fixtures": ()}
 LASER_ONLY = {"visible_stains": 0.0, "fixtures": ()}
 CAMERA_ONLY = {"laser_stains": 0.0, "fixtures": ()}
-FILTH = Nuisances(dust=0.03, dirt=True, glare=True, wheel_slip=True)
+FILTH = Nuisances(dust=0.03, lens_dirt=True, glare=True, wheel_slip=True)
 LOOSE_CAMERA = Nuisances(camera_delay=0.06, camera_turn=math.radians(1), camera_shift=0.02)
 REFLECTORS = tuple(
     Fixtures(around, (0.05, 0.1, 0.15), 6.0, material=Material.REFLECTOR) for around in (0.1, 0.9)
@@ -35,7 +35,7 @@ class Scenario:
     nuisances: Nuisances | None = None
 
     def drive(
-        self, seed: int, image_size: tuple[int, int] = (1600, 1100), wheels: bool = False
+        self, seed: int, image_size: tuple[int, int] | None = (1600, 1100), wheels: bool = False
     ) -> Drive:
         tunnel = replace(coripe_like(seed), **self.tunnel)
         return Drive(tunnel, self.motion, self.companion, image_size, self.nuisances, wheels)
@@ -81,5 +81,5 @@ SCENARIOS: dict[str, Callable[[int], Scenario]] = {
     "dirty-stains": _always(
         Scenario(WALK, LASER_ONLY | {"fixtures": REFLECTORS}, "vehicle", FILTH)
     ),
-    "dirty-nothing": _always(Scenario(WALK, BARE, "vehicle", FILTH)),
+    "dirty-nothing": _always(Scenario(WALK, BARE, "vehicle", replace(FILTH, window_dirt=True))),
 }

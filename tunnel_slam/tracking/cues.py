@@ -25,6 +25,8 @@ CORRELATION = 4.0  # neighbouring surfels share pixels, so they are fewer than t
 OBJECT_SIZE = 2.0
 LIGHTING_PATCH = 1.0
 COMPANION_LENGTH = 5.0  # metres along the tunnel that a person or a vehicle may fill
+RIBBED = 0.01  # share of a scan; if more of it faces the direction, that is the best cue by far
+RIB_RIVAL = 0.3  # ribs repeat, however unequal their peaks
 FLAT = 0.25  # the most that a stain's surface may face the direction
 
 
@@ -217,7 +219,7 @@ class FixtureCue(Cue):
         objects = float(self._votes.sum())
         least = max(1.5, 0.25 * objects) if wide else max(0.9, 0.12 * objects)
         if standing:  # then most objects must agree
-            least = max(1.5, 0.6 * objects)
+            least = max(least, 1.5, min(0.6 * objects, 8.0))
         return min(peak / objects, 1.0) if peak >= least else 0.0
 
 
@@ -235,21 +237,24 @@ def cues_along(frame: Frame, twist: Array, lining: Lining, wanted: Collection[st
     surfels = frame.surfels
     fixtures, relief, shade = _slopes(surfels, twist)
     cues: list[Cue] = []
+    faces = int(np.count_nonzero(fixtures))
+    ribbed = faces > RIBBED * len(surfels)
+    if ribbed:  # rather than a vehicle's back
+        ribbed = lining.holds(evenly(surfels[fixtures > 0], 200)).mean() > 0.5
     shaded = evenly(np.flatnonzero(shade), 14_000)
     if REFLECTIVITY in wanted and len(shaded) >= 2 * Cue.fewest:
         probe = evenly(shaded, 400)
         probe = probe[lining.holds(surfels[probe])]
         steep = surfels[shaded[shade[shaded] >= np.quantile(np.append(shade[probe], 0), 0.7)]]
         steep = steep[lining.holds(steep)]
-        clutter = np.count_nonzero(fixtures + relief > 2 * FLAT) / len(surfels)
+        clutter = ribbed or np.count_nonzero(fixtures + relief > 2 * FLAT) / len(surfels)
         cues += [StainCue(steep, twist, clutter)] if len(steep) else []
-    if GEOMETRY not in wanted:
-        return cues
-    faces = int(np.count_nonzero(fixtures))
-    if not frame.sketch and faces >= FixtureCue.fewest:
+    if GEOMETRY in wanted and (ribbed or not frame.sketch) and faces >= FixtureCue.fewest:
         cues.append(FixtureCue(_fairly(surfels[fixtures > 0], FixtureCue.profile_samples), twist))
     rough = np.flatnonzero(relief)
     # Square edges, such as those of ribs, blur into slopes that move with the viewpoint.
-    if len(rough) >= max(2 * Cue.fewest, 0.08 * len(surfels), 20 * faces):
+    if GEOMETRY in wanted and len(rough) >= max(2 * Cue.fewest, 0.08 * len(surfels), 20 * faces):
         cues.append(Cue(GEOMETRY, surfels[evenly(rough, 3000)], twist, least_sigma=0.002))
+    for cue in cues if ribbed else ():
+        cue.rival = RIB_RIVAL
     return cues

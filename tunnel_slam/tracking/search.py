@@ -67,9 +67,7 @@ class Search:
             heights = _prominence(profile, steps)[inside]
             tops = (profile >= np.maximum(np.roll(profile, 1), np.roll(profile, -1)))[inside]
             self._peaks[cue] = {
-                k: heights[k]
-                for k in np.flatnonzero(tops & (support[inside] | ~strict)).tolist()
-                if cue.proof(heights[k], bool(self._standing[k]), window > WIDE)
+                k: heights[k] for k in np.flatnonzero(tops & (support[inside] | ~strict)).tolist()
             }
         self._wide = window > WIDE
 
@@ -78,28 +76,33 @@ class Search:
 
         Cues among `moving` may not say that the sensor is still near the keyframe.
         """
-        peaks = {
-            cue: {k: h for k, h in found.items() if not (self._near[k] and cue in moving)}
-            for cue, found in self._peaks.items()
-        }
-        options = []
-        for cue, heights in peaks.items():
-            if not heights:
+        options, proofs = [], {}
+        for cue, found in self._peaks.items():
+            # A peak too low to prove its own place may still cast doubt on another.
+            heights = {k: h for k, h in found.items() if not (self._near[k] and cue in moving)}
+            proofs[cue] = {
+                k: proof
+                for k, height in heights.items()
+                if (proof := cue.proof(height, bool(self._standing[k]), self._wide))
+            }
+            if not proofs[cue]:
                 continue
-            best = max(heights, key=heights.__getitem__)
-            others = [h for k, h in heights.items() if abs(k - best) > APART]
+            best = max(proofs[cue], key=heights.__getitem__)
             # Scans from one place agree in every detail, so that peak dwarfs the other repeats.
-            rivalled = max(others, default=0) > cue.rival * heights[best] * ~self._standing[best]
-            likely = [k for k, h in heights.items() if h > 0.6 * cue.rival * heights[best]]
-            nearest = min(likely, key=lambda k: abs(self._shifts[k] - lean))
-            options.append((bool(rivalled), nearest if rivalled else best))
+            least = 0.0 if self._standing[best] else cue.rival * heights[best]
+            rivals = proofs[cue] if self._standing[best] else heights
+            rivalled = any(abs(k - best) > APART and heights[k] > least for k in rivals)
+            if rivalled:
+                likely = [k for k in proofs[cue] if heights[k] > 0.6 * cue.rival * heights[best]]
+                best = min(likely, key=lambda k: abs(self._shifts[k] - lean))
+            options.append((rivalled, best))
         if not options:
             return Place()
         rivalled, chosen = min(options, key=lambda option: option[0])
-        proofs = {
-            cue: cue.proof(height, bool(self._standing[k]), self._wide)
-            for cue, heights in peaks.items()
-            for k, height in heights.items()
-            if abs(k - chosen) <= 1 and (rivalled or height > cue.rival * max(heights.values()))
+        backers = {
+            cue: proof
+            for cue, own in proofs.items()
+            for k, proof in own.items()
+            if abs(k - chosen) <= 1
         }
-        return Place(float(self._shifts[chosen]), proofs, rivalled)
+        return Place(float(self._shifts[chosen]), backers, rivalled)

@@ -8,7 +8,7 @@ from statistics import median
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, invert, separation, to_vector
+from tunnel_slam.geometry import Array, invert, off_axis_covariance, separation, to_vector
 from tunnel_slam.sensors import SECOND_NS
 from tunnel_slam.tracking.deskew import LONGEST_INTERVAL
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
@@ -26,7 +26,7 @@ from tunnel_slam.tracking.unorganised import NearestSurface
 KEYFRAME_TURN = math.radians(25)
 LEAST_BASELINE = 0.3  # metres; beyond it, what moves with the sensor no longer matches itself
 BLIND_PATIENCE = 2.0  # metres
-AXIS_ERROR = np.repeat([0.001, 0.003], 3)  # radians and metres, a metre along an unheld axis
+WRONG_SPEED = 0.5  # m/s
 FRESH = 0.25  # seconds
 SECOND_LOOK = (5, 0.6)  # blind scans between searches beyond the prediction, and their metres
 
@@ -118,10 +118,8 @@ class Tracker:
         best = recovery.best(found) if recovery.needed(found) else found
         tracked = self._deskew_again(Tracked(sweep, best, recovered=best is not found), guess)
         if (found := tracked.alignment) and not found.held_by:
-            # The walls were fitted at the guessed place. Unless that costs something, the error in
-            # their direction would let them confirm the guess.
-            leak = np.diag(np.square(AXIS_ERROR * uncertainty))
-            tracked = replace(tracked, alignment=replace(found, covariance=found.covariance + leak))
+            covariance = found.covariance + off_axis_covariance(uncertainty)
+            tracked = replace(tracked, alignment=replace(found, covariance=covariance))
         return tracked
 
     def _spacing(self, sweep: Sweep) -> float:
@@ -166,14 +164,21 @@ class Tracker:
         again = again and replace(again, guessed=found.guessed)
         return replace(tracked, sweep=sweep, alignment=again) if again else tracked
 
-    def settle(self, tracked: Tracked, node: int, reference_from_scan: Array) -> Keyframe | None:
-        """Take the fused pose of the scan just tracked; returns the keyframe that it became."""
+    def settle(
+        self, tracked: Tracked, node: int, reference_from_scan: Array, velocity: Array | None
+    ) -> Keyframe | None:
+        """Take the scan's fused pose and, if held, velocity; returns the keyframe that it became."""
         pose, found = self.reference.pose @ reference_from_scan, tracked.alignment
         self._losses = 0 if found else self._losses + 1
         if found is None:
             if self._losses < 2:  # one bad scan must not replace a good keyframe
                 return None
             self.start(tracked.sweep, node, pose)
+            return self.reference
+        surplus = np.zeros(3) if velocity is None else velocity - tracked.sweep.motion.twist(0)[3:]
+        if (found.guessed or not found.held_by) and np.linalg.norm(surplus) > WRONG_SPEED:
+            # Another cue has just found the speed. Every sweep so far was deskewed without it.
+            self.start(tracked.sweep.faster_by(np.append(np.zeros(3), surplus)), node, pose)
             return self.reference
         if found.held_by and not found.guessed:
             self._blind, self._held_ns = self.reference.blind, tracked.sweep.scan.middle_ns

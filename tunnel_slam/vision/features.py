@@ -12,7 +12,7 @@ import numpy as np
 
 from tunnel_slam.geometry import Array
 from tunnel_slam.sensors import Camera
-from tunnel_slam.vision.patches import align_patches
+from tunnel_slam.vision.patches import STENCIL, align_patches
 from tunnel_slam.vision.veil import Veil
 
 WORKING_WIDTH = 800  # pixels; only images at least twice as wide are shrunk
@@ -20,6 +20,7 @@ HIGH_PASS = (35, 35)  # at half the resolution
 MARGIN = 12  # pixels
 GRID = (6, 4)
 BLOCKS = (24, 16)  # each offers one feature
+STUCK = 0.7  # pixels
 CROSSING = 0.7  # the least cosine between an edge's normal and the flow
 
 
@@ -130,3 +131,9 @@ class Picture:
         sure = normals[:, :, None] * normals[:, None] * crossing[:, None, None]
         sure[corner] = np.eye(2)
         return found, sure * (alike & later.inside(found))[:, None, None]
+
+    def stuck(self, pixels: Array, later: "Picture") -> Array:
+        """Which pixels look the same in the same place."""
+        found, stencils = pixels.astype(float), pixels[:, None] + STENCIL
+        alike = align_patches(self.texture, later.texture, pixels, stencils, found, 0)[:, 0] > 0
+        return alike & (np.abs(found - pixels).max(1) < STUCK)

@@ -13,6 +13,7 @@ from tunnel_slam.tracking.deskew import KNOTS
 from tunnel_slam.tracking.keyframe import Sweep
 from tunnel_slam.tracking.lining import Lining
 from tunnel_slam.tracking.search import STANDING_SIGMA
+from tunnel_slam.tracking.surfels import NORMAL
 from tunnel_slam.vision.calibration import Calibration, Exposure, jitter_of
 from tunnel_slam.vision.depth import surfaces_behind
 from tunnel_slam.vision.features import Picture, well_exposed
@@ -23,6 +24,9 @@ from tunnel_slam.vision.veil import Veil
 ANCHOR_DISTANCE = 1.0  # metres
 FEWEST_CELLS, SURE_CELLS = 5, 8  # what travels with the robot fills only a part of the view
 MOVED_PIXELS = 1.2
+CHANCE_DIRT = 0.05  # share of the features that seem to stick to a clean lens
+DIRT_DRAG = 0.15  # metres by which dirt may hold back the features that it overlaps
+TESTED_DISTANCE = 0.2  # metres from the anchor by which all dirt has been found out
 REACHES = (1.5, 4.0)  # pixels of uncertainty from which a second and a third level are needed
 TYPICAL_DEPTH = 10.0  # metres; of a feature, as far as its flow is concerned
 RIVAL = 0.7  # as many features at another slide, relative to the best, mean that the view repeats
@@ -31,6 +35,7 @@ SEARCH_STEP, WIDEST_SEARCH, SEARCH_FEATURES = 0.25, 2.0, 60
 KNOWN_SPREAD = 0.03  # metres; if the axis is no less certain, the prediction checks the camera
 # Errors of tracking and depth, which the reprojection errors do not show.
 POSITION_SIGMA, SCALE_SIGMA = 0.001, 0.0015
+CLUTTER_SIGMA = 0.08  # if all the wall were ribs, whose outlines lie at no one depth
 ROTATION_SIGMA, ACROSS_SIGMA = 0.003, 0.01  # the walls have their own factor
 
 
@@ -55,8 +60,10 @@ class _Anchor:
     pixels: Array
     stencils: Landmarks  # five a feature, the first at its centre
     hasty: bool  # made before the speed was known
+    scale_sigma: float
     rows: Array  # the features that are still followed
     first_count: int = 0
+    travelled: float = 0.0
 
     def landmarks(self, rows: Array, points: int = 1) -> Landmarks:
         return self.stencils.only((len(STENCIL) * rows[:, None] + np.arange(points)).ravel())
@@ -87,6 +94,7 @@ class CameraOdometry:
         self._images: deque[Image] = deque(maxlen=32)
         self._stamps: deque[int] = deque(maxlen=50)
         self._veil = Veil()
+        self._dirt = 0.5  # share of the features that stick to the lens, until it is measured
         self._anchor: _Anchor | None = None
         self._view: tuple[Picture, Exposure] | None = None
         self._spent = False
@@ -160,6 +168,14 @@ class CameraOdometry:
             situation.axis @ mount[:3, :3],
             levels=1 + int(np.searchsorted(REACHES, self._uncertainty(anchor, situation))),
         )
+        if anchor.travelled < TESTED_DISTANCE:
+            # Dirt that is looked for elsewhere may find its like there, and echo the expectation.
+            first = np.tile(anchor.pixels[rows], (len(motions), 1))
+            due = sure.any((1, 2)) & (np.abs(stencils[:, 0] - first).max(1) > 3 * MOVED_PIXELS)
+            stuck = np.flatnonzero(due)[anchor.picture.stuck(first[due], picture)]
+            pixels[stuck] = first[stuck]
+            if len(motions) == 1 and due.sum() >= FEWEST_INLIERS:
+                self._dirt = max(len(stuck) / due.sum() - CHANCE_DIRT, 0.0)
         return pixels.reshape(len(motions), -1, 2), sure.reshape(len(motions), -1, 2, 2)
 
     def _search(self, anchor: _Anchor, situation: Situation) -> Array | None:
@@ -210,14 +226,18 @@ class CameraOdometry:
             return None
 
         if not stands:
-            self._refined = found.calibration
+            self._refined = self._refined if self._dirt > CHANCE_DIRT else found.calibration
             good[kept[~found.inliers]] = False
-            anchor.rows = rows[good] if moved.sum() > 0.6 * good.sum() else rows
+            # Those that have not moved by now never will.
+            if separation(found.motion, np.eye(4))[0] > 0.5 * TESTED_DISTANCE:
+                good &= moved
+                anchor.rows = rows[good]
         anchor.first_count = anchor.first_count or int(good.sum())
-        distance = separation(found.motion, np.eye(4))[0]
+        anchor.travelled = distance = separation(found.motion, np.eye(4))[0]
         few = good.sum() < max(0.3 * anchor.first_count, 25)
         self._spent = distance > ANCHOR_DISTANCE or few or (anchor.hasty and not stands)
-        floor = STANDING_SIGMA if stands else POSITION_SIGMA + SCALE_SIGMA * distance
+        floor = STANDING_SIGMA if stands else POSITION_SIGMA + anchor.scale_sigma * distance
+        floor += self._dirt * min(distance, DIRT_DRAG)
         across = np.repeat([ROTATION_SIGMA, ACROSS_SIGMA + floor], 3)
         covariance = found.covariance + np.diag(across**2)
         covariance[3:, 3:] -= (across[3] ** 2 - floor**2) * np.outer(axis, axis)
@@ -255,6 +275,9 @@ class CameraOdometry:
                 pixels, planes = pixels[good], planes[good].repeat(len(STENCIL), axis=0)
                 rays = picture.rays((pixels[:, None] + STENCIL).reshape(-1, 2))
                 stencils, rows = Landmarks(exposure, rays, planes), np.arange(len(pixels))
-                self._anchor = _Anchor(node, picture, pixels, stencils, velocity is None, rows)
+                facing = np.abs(sweep.frame.samples[:, NORMAL : NORMAL + 3] @ axis) > 0.5
+                sigma = SCALE_SIGMA + CLUTTER_SIGMA * in_tunnel * float(facing.mean())
+                hasty = velocity is None
+                self._anchor = _Anchor(node, picture, pixels, stencils, hasty, sigma, rows)
                 return
         self._next_attempt = node + RETRY_SCANS
