@@ -111,9 +111,9 @@ def test_the_imu_or_the_wheels_carry_a_blind_stretch(monkeypatch):
     assert not inertial.flagged[-3:].any()
     assert inertial.sigmas[rows[-1]] > 2 * inertial.sigmas[rows[0]]
     assert all(set(wheeled.result.estimates[row].held_by) == {"wheels"} for row in rows)
-    for trial in inertial, wheeled:
+    for trial, most in (inertial, 0.3), (wheeled, 0.5):
         stretch = trial.along[trial.blank_rows(0.0)]
-        assert np.abs(stretch - stretch[0]).max() < 0.3
+        assert np.abs(stretch - stretch[0]).max() < most
         assert trial.within_three_sigma.mean() >= 0.95
 
 

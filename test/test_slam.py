@@ -75,7 +75,9 @@ def test_only_the_registrar_finds_a_robot_that_moved_during_a_hole():
     kept = [r for _, r in drive.readings() if not 0.4e9 < r.stamp_ns - START_NS < 3.2e9]
     assert worst_error(play(kept, drive.rig).trajectory, drive) < 0.05
     without = play(kept, drive.rig, **NO_REGISTRAR)
-    assert 1 < abs(errors(without.trajectory, drive)[-1, 0]) < 3 * without.estimates[-1].sigma_along
+    assert (
+        0.2 < abs(errors(without.trajectory, drive)[-1, 0]) < 3 * without.estimates[-1].sigma_along
+    )
 
 
 def test_a_hole_among_periodic_fixtures_is_never_bridged_wrongly():

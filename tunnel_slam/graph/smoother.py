@@ -7,6 +7,7 @@ logged, for a new window after a failure and for one solution of the whole run a
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 import gtsam
@@ -47,6 +48,7 @@ class _Node:
     covariance: Array  # of the pose since the start, as known at the time
     edges: list[Edge] = field(default_factory=list)
     guesses: list[Any] = field(default_factory=list)  # factors that may be withdrawn
+    step: Array = field(default_factory=lambda: np.eye(4))  # from the node before, as last smoothed
     belief: Belief | None = None  # kept where a window may open
 
 
@@ -125,6 +127,7 @@ class Smoother:
             motion.append(roll.factor(new))
             self.factors["wheels"] += 1
         self._nodes.append(_Node(start, motion, self.covariance))
+        self._nodes[new].step = invert(self._nodes[old].state.pose) @ start.pose
         self.factors["imu" if inertial else "steady_motion"] += 1
         self.add_edges(edges)
         try:
@@ -181,16 +184,15 @@ class Smoother:
                 graph.add(edge.factor())
                 if edge.earlier < self._first and edge.earlier not in self._guests:
                     self._guests.add(edge.earlier)
-                    graph.add(self._tie(edge.earlier))
-                    values.insert(
-                        X(edge.earlier), gtsam.Pose3(self._nodes[edge.earlier].state.pose)
-                    )
+                    self._tie(edge.earlier, graph, values)
         return graph, values
 
-    def _tie(self, guest: int) -> Any:
-        """A pose from before the window joins it rigidly."""
-        relative = invert(self._nodes[guest].state.pose) @ self._opening_pose
-        return Edge("tracking", guest, self._first, relative, 1e-8 * np.eye(6)).factor()
+    def _tie(self, guest: int, graph: Any, values: Any) -> None:
+        """A pose from before the window joins it rigidly. The window may have moved since."""
+        steps = (node.step for node in self._nodes[guest + 1 : self._first + 1])
+        relative = orthonormal(reduce(np.matmul, steps))
+        graph.add(Edge("tracking", guest, self._first, relative, 1e-8 * np.eye(6)).factor())
+        values.insert(X(guest), gtsam.Pose3(self._opening_pose @ invert(relative)))
 
     def _begin(self, first: int) -> tuple[Any, Any]:
         self._first, self._opening_pose = first, self._nodes[first].state.pose
@@ -240,10 +242,14 @@ class Smoother:
 
     def _collect(self) -> None:
         """Keep the window's smoothed states, before it is closed."""
-        values = self._isam.calculateEstimate()
-        for number in range(self._first, len(self._nodes)):
+        self._take(self._isam.calculateEstimate(), self._first)
+
+    def _take(self, values: Any, first: int) -> None:
+        for number, node in enumerate(self._nodes[first:], first):
             if values.exists(V(number)):
-                self._nodes[number].state = state_in(values, number)
+                node.state = state_in(values, number)
+            if number > first:
+                node.step = invert(self._nodes[number - 1].state.pose) @ node.state.pose
 
     def solve_all(self) -> list[State]:
         """Every node's state, given every factor. More nodes may follow."""
@@ -255,8 +261,7 @@ class Smoother:
             parameters.setlambdaInitial(1e-9)
             parameters.setLinearSolverType("MULTIFRONTAL_QR")
             values = gtsam.LevenbergMarquardtOptimizer(*self._begin(0), parameters).optimize()
-            for number, node in enumerate(self._nodes):
-                node.state = state_in(values, number)
+            self._take(values, 0)
         except SOLVER_ERRORS:
             self.failures += 1
         states = [node.state for node in self._nodes]

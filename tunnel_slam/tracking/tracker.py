@@ -167,7 +167,7 @@ class Tracker:
     def settle(
         self, tracked: Tracked, node: int, reference_from_scan: Array, velocity: Array | None
     ) -> Keyframe | None:
-        """Take the scan's fused pose and, if held, velocity; returns the keyframe that it became."""
+        """Take the scan's fused pose and, if held, velocity; returns the keyframe it became."""
         pose, found = self.reference.pose @ reference_from_scan, tracked.alignment
         self._losses = 0 if found else self._losses + 1
         if found is None:

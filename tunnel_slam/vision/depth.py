@@ -1,15 +1,19 @@
-"""The surface behind each corner, from the LiDAR's points."""
+"""The surface behind each feature, from the LiDAR's points."""
 
 import numpy as np
 
 from tunnel_slam.geometry import Array, apply, invert
 from tunnel_slam.pointops import Neighbours, Planes
+from tunnel_slam.tracking.lining import Lining
+from tunnel_slam.tracking.surfels import Frame
+from tunnel_slam.vision.features import Picture
 
 PLANE_POINTS = 12
+ENOUGH = 150  # features
 DEPTHS = (0.7, 40.0)
 
 
-def surfaces_behind(rays: Array, cloud: Array, cloud_from_camera: Array) -> tuple[Array, Array]:
+def _surfaces_behind(rays: Array, cloud: Array, cloud_from_camera: Array) -> tuple[Array, Array]:
     """N x 6: where each ray meets the cloud, and the normal there; and which do so cleanly."""
     surface = apply(invert(cloud_from_camera), cloud)
     depth = surface[:, 2]
@@ -30,3 +34,21 @@ def surfaces_behind(rays: Array, cloud: Array, cloud_from_camera: Array) -> tupl
         np.hstack([apply(cloud_from_camera, points), planes.normals @ cloud_from_camera[:3, :3].T]),
         head_on & flat & among & enough & (depth > DEPTHS[0]) & (depth < DEPTHS[1]),
     )
+
+
+def features_with_depth(
+    picture: Picture, frame: Frame, camera: Array, axis: Array, in_tunnel: bool
+) -> tuple[Array, Array]:
+    """Pixels and their planes. Where the LiDAR covers little of the view, they are more dense."""
+    pixels, planes = np.empty((0, 2), np.float32), np.empty((0, 6))
+    for density in (1, 2):
+        if len(pixels) >= ENOUGH or not len(
+            found := picture.features(axis @ camera[:3, :3], density)
+        ):
+            break
+        planes, good = _surfaces_behind(picture.rays(found), frame.surfels[:, :3], camera)
+        if in_tunnel:  # not on people and vehicles
+            good &= np.abs(planes[:, 3:] @ axis) < 0.5
+            good &= Lining(frame.outline, axis).holds(np.nan_to_num(planes))
+        pixels, planes = found[good], planes[good]
+    return pixels, planes

@@ -95,22 +95,23 @@ class Picture:
         flow = (pixels - self.camera.matrix[:2, 2]) * axis[2] - self.focal * axis[:2]
         return flow / (np.linalg.norm(flow, axis=-1, keepdims=True) + 1e-9)
 
-    def features(self, axis: Array) -> Array:
+    def features(self, axis: Array, density: int) -> Array:
         """In each block, the pixel whose surroundings change most along the flow."""
+        grid = density * np.array(BLOCKS)
         half = self._levels[1]
-        height, width = (np.array(half.shape) - MARGIN - 1) // BLOCKS[::-1]
+        height, width = (np.array(half.shape) - MARGIN - 1) // grid[::-1]
         margin = MARGIN // 2 + 1
         if min(height, width) < 1:
             return np.empty((0, 2), np.float32)
-        origins = margin + np.indices(BLOCKS[::-1])[::-1].transpose(1, 2, 0) * [width, height]
+        origins = margin + np.indices(grid[::-1])[::-1].transpose(1, 2, 0) * [width, height]
         flow = self._flow(2 * origins + [width, height], axis).astype(np.float32)
-        part = np.s_[margin : margin + height * BLOCKS[1], margin : margin + width * BLOCKS[0]]
-        shape = (BLOCKS[1], height, BLOCKS[0], width)
+        part = np.s_[margin : margin + height * grid[1], margin : margin + width * grid[0]]
+        shape = (grid[1], height, grid[0], width)
         across, down = (cv2.Sobel(half, cv2.CV_32F, k, 1 - k)[part].reshape(shape) for k in (1, 0))
         u, v = flow[:, None, :, None, 0], flow[:, None, :, None, 1]
         # An edge along the flow, such as a kerb, says nothing however strong it is.
         along, beside = across * u + down * v, down * u - across * v
-        score = (along * along - 0.3 * beside * beside).reshape(height * BLOCKS[1], -1)
+        score = (along * along - 0.3 * beside * beside).reshape(height * grid[1], -1)
         blocks = cv2.blur(score, (5, 5)).reshape(shape).swapaxes(1, 2).reshape(*flow.shape[:2], -1)
         row, column = np.divmod(blocks.argmax(-1), width)
         return 2 * (origins + np.dstack([column, row])).reshape(-1, 2).astype(np.float32)

@@ -11,11 +11,10 @@ from tunnel_slam.pointops import evenly
 from tunnel_slam.sensors import SECOND_NS, Image, Rig
 from tunnel_slam.tracking.deskew import KNOTS
 from tunnel_slam.tracking.keyframe import Sweep
-from tunnel_slam.tracking.lining import Lining
 from tunnel_slam.tracking.search import STANDING_SIGMA
 from tunnel_slam.tracking.surfels import NORMAL
 from tunnel_slam.vision.calibration import Calibration, Exposure, jitter_of
-from tunnel_slam.vision.depth import surfaces_behind
+from tunnel_slam.vision.depth import features_with_depth
 from tunnel_slam.vision.features import Picture, well_exposed
 from tunnel_slam.vision.patches import ARM, STENCIL
 from tunnel_slam.vision.resection import FEWEST_INLIERS, Expectation, Landmarks, Problem, Resection
@@ -264,20 +263,13 @@ class CameraOdometry:
             surplus = np.append(np.zeros(3), velocity - exposure.motion.twist(0.0)[3:])
             exposure = replace(exposure, motion=exposure.motion.faster_by(surplus))
         camera = exposure.pose(self.calibration.values)
-        pixels = picture.features(axis @ camera[:3, :3])
-        if len(pixels) >= FEWEST_INLIERS:
-            rays = picture.rays(pixels)
-            planes, good = surfaces_behind(rays, sweep.frame.surfels[:, :3], camera)
-            if in_tunnel:  # not on people and vehicles
-                good &= np.abs(planes[:, 3:] @ axis) < 0.5
-                good &= Lining(sweep.frame.outline, axis).holds(np.nan_to_num(planes))
-            if good.sum() >= FEWEST_INLIERS:
-                pixels, planes = pixels[good], planes[good].repeat(len(STENCIL), axis=0)
-                rays = picture.rays((pixels[:, None] + STENCIL).reshape(-1, 2))
-                stencils, rows = Landmarks(exposure, rays, planes), np.arange(len(pixels))
-                facing = np.abs(sweep.frame.samples[:, NORMAL : NORMAL + 3] @ axis) > 0.5
-                sigma = SCALE_SIGMA + CLUTTER_SIGMA * in_tunnel * float(facing.mean())
-                hasty = velocity is None
-                self._anchor = _Anchor(node, picture, pixels, stencils, hasty, sigma, rows)
-                return
-        self._next_attempt = node + RETRY_SCANS
+        pixels, planes = features_with_depth(picture, sweep.frame, camera, axis, in_tunnel)
+        if len(pixels) < FEWEST_INLIERS:
+            self._next_attempt = node + RETRY_SCANS
+            return
+        rays = picture.rays((pixels[:, None] + STENCIL).reshape(-1, 2))
+        stencils = Landmarks(exposure, rays, planes.repeat(len(STENCIL), axis=0))
+        facing = np.abs(sweep.frame.samples[:, NORMAL : NORMAL + 3] @ axis) > 0.5
+        sigma = SCALE_SIGMA + CLUTTER_SIGMA * in_tunnel * float(facing.mean())
+        rows = np.arange(len(pixels))
+        self._anchor = _Anchor(node, picture, pixels, stencils, velocity is None, sigma, rows)

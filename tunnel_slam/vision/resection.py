@@ -154,7 +154,8 @@ class Problem:
             joint = np.linalg.inv(hessian + prior)
             step = -joint @ (pulls.sum(0) + prior @ strain)
             motion, rest = motion @ from_vector(step[MOTION]), rest + step[6:]
-        inliers = np.hypot(*(errors + slopes @ step).T) < INLIER_PIXELS * blur
+        limit = np.clip(3 * noise, INLIER_PIXELS, 2 * INLIER_PIXELS)
+        inliers = np.hypot(*(errors + slopes @ step).T) < limit * blur
         if inliers.sum() < FEWEST_INLIERS:
             return None
 
