@@ -11,28 +11,38 @@ from common import FIRST_SEED, PEERS, figures_of, in_parallel, print_header, pri
 
 from tunnel_slam import Settings, Slam
 from tunnel_slam.simulation.lidar import REACH
-from tunnel_slam.simulation.scenarios import SCENARIOS
+from tunnel_slam.simulation.scenarios import CAMERA_ONLY, SCENARIOS
 from tunnel_slam.simulation.trial import Trial, play
+from tunnel_slam.tracking.cues import ALL_CUES
 
-# The wheels are optional, so the figures must hold without them.
+# What each switches off. The wheels are optional, so the figures must hold without them. The
+# registrar refines its links on geometry and reflectivity, so the other cues are judged without it.
 VARIANTS = {
-    "default": [],
-    "no geometry": ["tracking.geometry"],
-    "no reflectivity": ["tracking.reflectivity"],
-    "no camera": ["camera.enabled"],
-    "no IMU": ["imu.enabled"],
-    "no registrar": ["registrar.enabled"],
-    "with wheels": [],
-    "registrar and camera alone": ["tracking.geometry", "tracking.reflectivity"],
+    "default": "wheels",
+    "no registrar": "wheels registrar",
+    "nor geometry": "wheels registrar geometry",
+    "nor reflectivity": "wheels registrar reflectivity",
+    "nor camera": "wheels registrar camera",
+    "nor IMU": "wheels registrar imu",
+    "but wheels": "registrar",
+    "registrar and camera alone": "wheels geometry reflectivity",
 }
 # Each cue: the variants without and with it.
-CUES = {name[3:]: (name, "default") for name in VARIANTS if name.startswith("no ")}
-CUES["wheels"] = ("default", "with wheels")
+CUES = {name[4:]: (name, "no registrar") for name in VARIANTS if name.startswith("nor ")}
+CUES |= {"registrar": ("no registrar", "default"), "wheels": ("no registrar", "but wheels")}
 
 
 def settings_of(variant):
-    off = dict.fromkeys(VARIANTS[variant], False)
-    return Settings.of(off | {"wheels.enabled": variant == "with wheels"})
+    off = VARIANTS[variant].split()
+    keys = (f"tracking.{cue}" if cue in ALL_CUES else f"{cue}.enabled" for cue in off)
+    return Settings.of(dict.fromkeys(keys, False))
+
+
+def drive_of(name, seed):
+    """Full images take most of the simulator's time, so only a camera that is alone gets them."""
+    scenario = SCENARIOS[name](seed)
+    size = (1600, 1100) if scenario.tunnel == CAMERA_ONLY else (800, 550)
+    return scenario.drive(seed, size, wheels=True)
 
 
 def details(name, trial):
@@ -66,15 +76,16 @@ def peer_drift(peer, bag, offset):
 
 
 def measure(job):
-    name, seed, work = job
+    name, seed, peers, work = job
     saved = work / f"{name}-{seed}.json"
     if not saved.exists():
-        drive = SCENARIOS[name](seed).drive(seed, wheels=True)
+        drive = drive_of(name, seed)
         slams = [Slam(settings_of(variant), drive.rig) for variant in VARIANTS]
         with tempfile.TemporaryDirectory(dir=work) as scratch:
             bag, offset = Path(scratch) / "bag", drive.station.clock_offset
-            results = play((reading for _, reading in drive.recording(bag)), slams)
-            peers = {peer: peer_drift(peer, bag, offset) for peer in PEERS}
+            readings = drive.recording(bag) if peers else drive.readings()
+            results = play((reading for _, reading in readings), slams)
+            peers = {peer: peer_drift(peer, bag, offset) for peer in peers}
         trials = {v: Trial(drive, result) for v, result in zip(VARIANTS, results, strict=True)}
         drifts = {variant: trial.figures["drift_percent"] for variant, trial in trials.items()}
         row = {"name": name, "drifts": drifts | peers} | details(name, trials["default"])
@@ -101,7 +112,10 @@ def report(rows):
     print_header("scenario", "worst ATE (m)", "worst drift (%)", *columns, *honesty)
     for name in filter({row["name"] for row in rows}.__contains__, SCENARIOS):
         own = [row for row in rows if row["name"] == name]
-        drifts = {column: np.mean([row["drifts"][column] for row in own]) for column in columns}
+        drifts = {
+            column: np.nanmean([row["drifts"].get(column, np.nan) for row in own])
+            for column in columns
+        }
         print_row(
             name,
             short(max(row["ate"] for row in own)),
@@ -122,12 +136,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", type=Path, required=True, help="keeps each finished drive's row")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--peer-seeds", type=int, default=3, help="on how many the peers run")
     parser.add_argument("--only", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
     # No two scenarios share a tunnel.
+    firsts = {name: FIRST_SEED + 100 * (1 + index) for index, name in enumerate(SCENARIOS)}
     jobs = [
-        (name, FIRST_SEED + 100 * (1 + list(SCENARIOS).index(name)) + k, options.work.resolve())
+        (name, firsts[name] + k, list(PEERS) * (k < options.peer_seeds), options.work.resolve())
         for name in options.only
         for k in range(options.seeds)
     ]
