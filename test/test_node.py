@@ -15,6 +15,9 @@ from tunnel_slam.formats.trajectories import read_trajectory
 from tunnel_slam.geometry import from_quaternion, rigid, separation
 from tunnel_slam.ros.inbox import CLOUD_DEPTH, Inbox
 from tunnel_slam.sensors import Trajectory
+from tunnel_slam.simulation.drive import Drive
+from tunnel_slam.simulation.motion import DriveSpec
+from tunnel_slam.simulation.tunnel import coripe_like
 
 ROOT = Path(__file__).parent.parent
 ROS_PYTHON = ROOT / ".venv-ros" / "bin" / "python"
@@ -70,6 +73,10 @@ def test_the_node_shows_its_work_and_saves_it(demo, live):
     assert heard["map"][-1] > heard["map"][0]
     assert heard["path"][-1] > 5
     assert heard["diagnostics"][-1]["received_scans"] == str(len(heard["sent_at"]))
+    assert heard["diagnostics"][-1]["degenerate"] == "0"
+    sigma = heard["odometry"][-1]["variances"][0] ** 0.5
+    assert "reflectivity" in heard["status"][-1]
+    assert float(heard["status"][-1].split()[-2]) == pytest.approx(sigma, abs=0.002)
     (folder,) = (path for path in out.iterdir() if path.is_dir())
     assert {path.name for path in folder.iterdir()} == {path.name for path in demo[0].iterdir()} - {
         "bag"
@@ -91,14 +98,18 @@ def test_rviz_shows_what_the_node_publishes(live):
         assert reliability == display["Topic"]["Reliability Policy"].upper()
 
 
-def test_beside_a_robots_odometry_it_publishes_map_to_odom_alone(short_drive, short_bag, tmp_path):
-    heard = play(short_bag, tmp_path, "--reliable", "--lidar-only", "--robot-odometry")
+def test_beside_a_robots_odometry_it_publishes_map_to_odom_alone(tmp_path):
+    drive = Drive(coripe_like(108), DriveSpec(6.0, 2.0, moving_start=True), None, None, wheels=True)
+    drive.record(tmp_path / "bag")
+    heard = play(tmp_path / "bag", tmp_path, "--reliable", "--lidar-only", "--robot-odometry")
+    (summary,) = tmp_path.glob("*/summary.json")
+    assert json.loads(summary.read_text())["factors"]["wheels"] > 20
     assert len(heard["odometry"]) == len(heard["sent_at"])
     assert len(heard["odom>base_link"]) == 1  # the robot's own
     to_odom = trajectory(heard["map>odom"])
     in_map = to_odom.poses @ trajectory(heard["odom>base_link"]).poses
     assert np.allclose(in_map[-1], trajectory(heard["odometry"]).poses[-1])
-    assert worst_error(Trajectory(to_odom.stamps_ns[1:], in_map[1:]), short_drive) < 0.05
+    assert worst_error(Trajectory(to_odom.stamps_ns[1:], in_map[1:]), drive) < 0.05
 
 
 def test_a_misspelt_parameter_is_refused():

@@ -1,4 +1,4 @@
-"""Scans, IMU samples and images in; poses out. Needs no ROS."""
+"""Scans and the other sensors' readings in; poses out. Needs no ROS."""
 
 import time
 from collections import Counter
@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from tunnel_slam.errors import InputError
+from tunnel_slam.findings import Findings
 from tunnel_slam.footing import Footing, Support
-from tunnel_slam.geometry import Array, invert, separation, slid_to
-from tunnel_slam.graph.factors import Edge, Roll, State
+from tunnel_slam.geometry import Array, invert, separation
+from tunnel_slam.graph.factors import Edge, State
 from tunnel_slam.graph.motion import MotionModel, Prediction
 from tunnel_slam.graph.smoother import Smoother
 from tunnel_slam.graph.standstill import Standstill
@@ -24,17 +25,16 @@ from tunnel_slam.summary import summarise
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
 from tunnel_slam.tracking.recovery import Guess
 from tunnel_slam.tracking.shading import PreparedScan, Preparer
-from tunnel_slam.tracking.solver import Alignment
 from tunnel_slam.tracking.tracker import Tracked, Tracker
 from tunnel_slam.vision.watch import Watch
 
 LEAST_INTERVAL_NS = SECOND_NS // 2000
 MOST_CAUSES = 5
-SENSOR_NOISE = 0.005  # metres; the least by which any cue's step may be wrong
+SEEN_SIGMA = 0.005  # metres; of a step that the LiDAR or the camera has measured
 
 
 class Slam:
-    """Give it the IMU samples and images of a sweep before the scan itself.
+    """Give it the IMU and wheel samples and the images of a sweep before the scan itself.
 
     The rig may be completed later, as mountings become known. With `live`, no scan waits for the
     registrar, so runs no longer repeat exactly.
@@ -75,9 +75,8 @@ class Slam:
 
     def add_imu(self, sample: ImuSample) -> None:
         if self.settings.imu.enabled:
-            self.counts[
-                "imu_samples" if self._motion.imu.add(sample) else "skipped_imu_samples"
-            ] += 1
+            taken = self._motion.imu.add(sample)
+            self.counts["imu_samples" if taken else "skipped_imu_samples"] += 1
 
     def add_wheels(self, sample: WheelSample) -> None:
         if self.settings.wheels.enabled:
@@ -122,7 +121,7 @@ class Slam:
         )
 
     def _step(self, prepared: PreparedScan, previous_ns: int) -> Estimate | None:
-        graph, node, footing = self._graph, len(self._graph), self._footing
+        graph, footing = self._graph, self._footing
         prediction = self._motion.predict(previous_ns, prepared.scan, graph)
         sweep = Sweep(prepared, prediction.sweep, self._ranges)
         if not sweep.usable:
@@ -130,38 +129,17 @@ class Slam:
         spread = prediction.position_sigma + footing.speed_doubt * prediction.seconds
         tracked, pose = self._track(sweep, prediction, spread)
         found, reference = tracked.alignment, self._tracker.reference
-        lidar = dict(found.held_by) if found and not found.guessed else {}
-
-        seen, gap = self._camera.measure(tracked, graph, pose, spread, may_guess=not footing.sure)
-        camera = seen if seen and seen.guessed_axis is None else None
-        if seen and not lidar and (camera or not (found and found.guessed)):
-            pose = _along_from(graph.pose(seen.earlier) @ seen.transform, pose, found)
-        span_ns = previous_ns, sweep.scan.middle_ns
-        roll = self._wheels.roll(span_ns, graph, pose, SENSOR_NOISE if lidar or camera else spread)
-        held_by = _shares(lidar, camera, roll, found)
-        if roll and not (lidar or camera):
-            rolled = roll.moved(graph.newest.pose, graph.wheel_scale)
-            pose = _along_from(rolled, pose, found) if found else pose
-
-        standing = bool(found and found.standing and not (camera or roll or footing.sure))
-        support = Support.STANDING if standing else Support.PROOF if held_by else Support.NONE
-        edges = [_tracking_edge(reference.node, node, found, standing)] if found else []
-        edges += [seen] if seen else []
-        if found and footing.assumes_rest and support is not Support.PROOF:
-            edges += Edge.at_rest(node, invert(graph.pose(0)) @ pose, found.axis)
-        before = graph.newest.pose
-        footing.take(prediction.seconds, support, separation(pose, prediction.state.pose)[0], graph)
-        if graph.newest.pose is not before:  # withdrawn guesses have moved the past
-            pose = graph.newest.pose @ invert(before) @ pose
-        if support is Support.PROOF:
-            edges = [edge.without_guess() for edge in edges]
-            self._tracker.held_otherwise()
-        self._fuse(prediction, pose, found, roll, edges + self._due_links())
-        self._settle(tracked, held=bool(held_by))
+        sighting, gap = self._camera.measure(tracked, graph, pose, spread, not footing.sure)
+        findings = Findings(found, sighting)
+        seen = findings.placed(pose, graph), SEEN_SIGMA if findings.seen else spread
+        roll = self._wheels.roll((previous_ns, sweep.scan.middle_ns), graph, *seen)
+        findings = replace(findings, roll=roll)
+        self._fuse(prediction, findings, findings.placed(pose, graph))
+        self._settle(tracked, held=bool(findings.held_by))
 
         evidence = Evidence(
             "lost" if found is None else "recovered" if tracked.recovered else "tracked",
-            held_by,
+            findings.held_by,
             found.axis if found else None,
             gap,
             prediction.rotation_sigma / prediction.seconds,
@@ -214,17 +192,21 @@ class Slam:
         self._linked.update(edge.later for edge in edges)
         return edges
 
-    def _fuse(
-        self,
-        prediction: Prediction,
-        pose: Array,
-        found: Alignment | None,
-        roll: Roll | None,
-        edges: list[Edge],
-    ) -> None:
-        graph, start = self._graph, replace(prediction.state, pose=pose)
+    def _fuse(self, prediction: Prediction, findings: Findings, pose: Array) -> None:
+        graph, footing, found = self._graph, self._footing, findings.alignment
+        support = findings.support(footing.sure)
+        edges = findings.edges(self._tracker.reference.node, len(graph), support)
+        if support is Support.PROOF:
+            self._tracker.held_otherwise()
+        elif found and footing.assumes_rest:
+            edges += Edge.at_rest(len(graph), invert(graph.pose(0)) @ pose, found.axis)
+        before = graph.newest.pose
+        footing.take(prediction.seconds, support, separation(pose, prediction.state.pose)[0], graph)
+        if graph.newest.pose is not before:  # withdrawn guesses have moved the past
+            pose = graph.newest.pose @ invert(before) @ pose
+        start, edges = replace(prediction.state, pose=pose), edges + self._due_links()
         preintegrated = self._motion.reconcile(prediction, graph.newest, pose, found)
-        graph.add_node(start, preintegrated, prediction.inertial, roll, edges)
+        graph.add_node(start, preintegrated, prediction.inertial, findings.roll, edges)
         self._motion.advance(
             invert(graph.pose(len(graph) - 2)) @ graph.newest.pose, prediction.seconds
         )
@@ -285,26 +267,3 @@ class Slam:
                 registrar_attempts=self._links.attempts if self._links else 0,
             ),
         )
-
-
-def _along_from(seen: Array, tracked: Array, found: Alignment | None) -> Array:
-    """The tracked pose, slid along its unheld axis to where another cue puts it."""
-    return seen if found is None else slid_to(seen, tracked, found.axis)
-
-
-def _tracking_edge(reference: int, node: int, found: Alignment, standing: bool) -> Edge:
-    guessed_axis = found.axis if found.guessed or standing else None
-    return Edge("tracking", reference, node, found.transform, found.covariance, guessed_axis)
-
-
-def _shares(
-    lidar: dict[str, float], camera: Edge | None, roll: Roll | None, found: Alignment | None
-) -> dict[str, float]:
-    """Each cue's share of the proved information along the axis."""
-    information = dict(lidar)
-    if camera:
-        axis = found.axis if found else np.eye(3)[0]
-        information["camera"] = 1 / float(axis @ camera.covariance[3:, 3:] @ axis)
-    if roll and (found is None or abs(found.axis @ roll.lidar_from_wheels[:3, 0]) > 0.5):
-        information["wheels"] = 1 / roll.sigma_over_a_metre**2
-    return {cue: amount / sum(information.values()) for cue, amount in information.items()}

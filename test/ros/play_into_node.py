@@ -23,6 +23,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rosbags.highlevel import AnyReader
 from sensor_msgs.msg import CameraInfo, Image, Imu, PointCloud2
 from tf2_msgs.msg import TFMessage
+from visualization_msgs.msg import Marker
 
 CLOUDS = "/ouster/points"
 INPUTS = {
@@ -49,6 +50,11 @@ class Listener:
         node.create_subscription(Odometry, "/tunnel_slam/odometry", self.odometry, 1000)
         node.create_subscription(TFMessage, "/tf", self.tf, 1000)
         node.create_subscription(DiagnosticArray, "/diagnostics", self.diagnostics, 100)
+        if views:
+            status = self.heard["status"]
+            node.create_subscription(
+                Marker, "/tunnel_slam/status", lambda m: status.append(m.text), 5
+            )
         for name, kind in VIEWS.items() if views else ():
             node.create_subscription(
                 kind, f"/tunnel_slam/{name}", lambda m, name=name: self.view(name, m), 5
@@ -87,11 +93,12 @@ def play(options, slam):
     node, executor = rclpy.create_node("player"), SingleThreadedExecutor()
     executor.add_node(node)
     policy = ReliabilityPolicy.RELIABLE if options.reliable else ReliabilityPolicy.BEST_EFFORT
-    topics = [CLOUDS] if options.lidar_only else list(INPUTS)
-    depths = defaultdict(lambda: 5, {"/ouster/imu": 100})
+    inputs = {CLOUDS: PointCloud2} if options.lidar_only else dict(INPUTS)
+    inputs |= {"/odom": Odometry} if options.robot_odometry else {}
+    depths = defaultdict(lambda: 5, {"/ouster/imu": 100, "/odom": 100})
     publishers = {
-        t: node.create_publisher(INPUTS[t], t, QoSProfile(depth=depths[t], reliability=policy))
-        for t in topics
+        t: node.create_publisher(kind, t, QoSProfile(depth=depths[t], reliability=policy))
+        for t, kind in inputs.items()
     }
     latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
     publishers["/tf_static"] = node.create_publisher(TFMessage, "/tf_static", latched)

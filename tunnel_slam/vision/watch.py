@@ -11,8 +11,9 @@ from tunnel_slam.sensors import Image, Rig
 from tunnel_slam.tracking.keyframe import Sweep
 from tunnel_slam.tracking.solver import Alignment, Directions
 from tunnel_slam.tracking.tracker import Tracked
+from tunnel_slam.vision.anchor import KNOWN_SPREAD, Situation
 from tunnel_slam.vision.calibration import Calibration
-from tunnel_slam.vision.odometry import KNOWN_SPREAD, CameraOdometry, Situation
+from tunnel_slam.vision.odometry import CameraOdometry
 from tunnel_slam.vision.resection import Expectation
 
 STEADY = 5  # scans in a row with a camera factor
