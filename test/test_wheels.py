@@ -104,3 +104,9 @@ def test_odometry_without_a_twist_gives_its_speed_by_its_poses():
 
     *_, last = map(WheelDecoder(), map(backing_north, (1, 2, 4)))
     assert (last.stamp_ns, last.speed) == (3 * 10**9, pytest.approx(-2.0))
+
+
+def test_dead_wheels_are_no_proof_of_standing():
+    drive = Scenario(DriveSpec(3.0, 2.0, moving_start=True), BARE).drive(233, None, wheels=True)
+    readings = with_wheels((reading for _, reading in drive.readings()), lambda _: 0.0)
+    assert all(e.degenerate for e in play(readings, drive.rig, **NO_REGISTRAR).estimates[1:])

@@ -197,7 +197,7 @@ class Slam:
         support = findings.support(footing.sure)
         edges = findings.edges(self._tracker.reference.node, len(graph), support)
         if support is Support.PROOF:
-            self._tracker.held_otherwise()
+            self._tracker.was_held()
         elif found and footing.assumes_rest:
             edges += Edge.at_rest(len(graph), invert(graph.pose(0)) @ pose, found.axis)
         before = graph.newest.pose

@@ -5,7 +5,7 @@ from collections import deque
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, separation
+from tunnel_slam.geometry import Array, only_slid, separation
 from tunnel_slam.graph.factors import Roll
 from tunnel_slam.graph.smoother import Smoother
 from tunnel_slam.sensors import SECOND_NS, Rig, WheelSample
@@ -15,6 +15,7 @@ MOST_SAMPLES = 10_000
 FASTEST = 100.0  # m/s
 NOISE = (0.01, 0.02)  # m/s, and share of the distance
 SLIP = 4.0  # sigmas
+UNCHECKED = 0.02  # metres; a step less well predicted cannot show that they slipped
 JUDGED_STEPS = 40
 
 
@@ -62,7 +63,10 @@ class Wheels:
             separation(graph.newest.pose, pose)[1],
         )
         roll = Roll(distance, NOISE[0] * seconds + (NOISE[1] + turn**2) * abs(distance), mounting)
-        travelled = roll.step(graph.newest.pose, pose)[0, 3]
+        step = roll.step(graph.newest.pose, pose)
+        if distance == 0 and pose_sigma > UNCHECKED and not only_slid(step, np.eye(3)[0]):
+            return None  # a dead encoder on a moving robot, for all that is known
+        travelled = step[0, 3]
         sigma = math.hypot(roll.sigma, pose_sigma, distance * graph.wheel_scale_sigma)
         slipped = abs(travelled - graph.wheel_scale * distance) > SLIP * sigma
         if slipped or max(abs(travelled), abs(distance)) > 2 * SLIP * pose_sigma:

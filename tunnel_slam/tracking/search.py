@@ -12,10 +12,10 @@ from tunnel_slam.tracking.surfels import Surface
 STEP = 0.05  # metres
 FLANK = 8  # steps on each side within which a peak must fall off
 STANDING = 0.1  # metres from the keyframe, within which sensor-fixed things also agree
+NEAR = 0.28  # metres within which they may, given some rocking, and so may a companion
 # What travels with the sensor says "standing" until the robot rocks enough to refute it. Held no
 # tighter than this, it cannot drag the IMU's bias and the speed with it as the robot sets off.
 STANDING_SIGMA = 0.02
-NEAR = 0.28  # metres within which they may, given some rocking, and so may a companion
 WIDE = 0.45  # metres
 APART = 3  # steps between two peaks that are not the same one
 

@@ -27,8 +27,10 @@ KEYFRAME_TURN = math.radians(25)
 LEAST_BASELINE = 0.3  # metres; beyond it, what moves with the sensor no longer matches itself
 BLIND_PATIENCE = 2.0  # metres
 WRONG_SPEED = 0.5  # m/s
+HELD_SIGMA = 0.003  # metres a scan
 FRESH = 0.25  # seconds
-SECOND_LOOK = (5, 0.6)  # blind scans between searches beyond the prediction, and their metres
+RETRY = 5  # blind scans between searches beyond the prediction, and between new references
+SECOND_LOOK = 0.6  # metres
 
 
 @dataclass(frozen=True)
@@ -68,18 +70,18 @@ class Tracker:
             self._surface = newest.sweep.surface
         self.reference = newest
 
-    def spread(self) -> float:
+    def _spread(self) -> float:
         """One sigma along the axis, gathered since a cue last tied a scan to `reference`."""
         return self._blind - self.reference.blind
 
-    def held_otherwise(self) -> None:
-        """The camera or the wheels have held the axis for the scan just tracked."""
-        self._blind = min(self._blind, self._blind_before + 0.003)
+    def was_held(self) -> None:
+        """Some cue, if only the camera or the wheels, has held the scan just tracked."""
+        self._blind = min(self._blind, self._blind_before + HELD_SIGMA)
 
     def track(self, sweep: Sweep, guess: Guess, camera_holds: bool) -> Tracked:
         """Align a scan to `reference`. While `camera_holds`, fixtures wait for the keyframes."""
         self._blind_before, self._blind = self._blind, self._blind + guess.position_sigma
-        uncertainty = 3 * self.spread()
+        uncertainty = 3 * self._spread()
         size = sweep.sketch.typical_range
         slack = min(0.03 + 2 * guess.position_sigma + 2 * guess.rotation_sigma * size, 0.25 * size)
         window = min(0.12 + uncertainty, WIDEST_SEARCH)
@@ -90,7 +92,7 @@ class Tracker:
 
         found = None
         age = (sweep.scan.middle_ns - self.reference.sweep.scan.middle_ns) / SECOND_NS
-        if self._blind_scans > 2 * SECOND_LOOK[0] and window == WIDEST_SEARCH and age > FRESH:
+        if self._blind_scans > 2 * RETRY and window == WIDEST_SEARCH and age > FRESH:
             # The widest search is slow, and has its best chance just after a new reference.
             found = attempt(sweep.sketch, 0.0) if sweep.sketch.beams else None
         elif (self._plainly_held or camera_holds) and self._sketch_will_do(sweep, guess):
@@ -100,8 +102,8 @@ class Tracker:
             found = attempt(sweep.frame, window)
             self._blind_scans = 0 if found is None or found.held_by else self._blind_scans + 1
         # A jolt can leave the prediction both wrong and sure of itself.
-        if self._blind_scans % SECOND_LOOK[0] == 1 and window < SECOND_LOOK[1] and not camera_holds:
-            wider = attempt(sweep.frame, SECOND_LOOK[1])
+        if self._blind_scans % RETRY == 1 and window < SECOND_LOOK and not camera_holds:
+            wider = attempt(sweep.frame, SECOND_LOOK)
             found = wider if wider and wider.unique else found
 
         recovery = Recovery(
@@ -194,7 +196,7 @@ class Tracker:
         # A scan whose place along the axis is a guess would smear the local map.
         guessed = not (found.held_by or frame.beams) and distance < BLIND_PATIENCE
         # At an unknown speed the reference may be far behind, wherever the estimate is.
-        adrift = 3 * self.spread() > WIDEST_SEARCH and node >= self.reference.node + SECOND_LOOK[0]
+        adrift = 3 * self._spread() > WIDEST_SEARCH and node >= self.reference.node + RETRY
         adrift = adrift and bool(frame.beams)
         if (due and not guessed) or adrift:
             if self.reference is not self._newest:
