@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tunnel_slam import ImuSample, Settings, Slam
+from tunnel_slam import ImuSample, Settings, Slam, WheelSample
 from tunnel_slam.geometry import invert, rotation_log
 from tunnel_slam.graph import smoother
 from tunnel_slam.simulation.drive import START_NS
@@ -131,7 +131,19 @@ def test_with_nothing_along_the_axis_it_says_so_and_holds_the_rest(name, seed, m
     assert trial.flagged.mean() >= 0.9
     assert trial.within_three_sigma.all()
     assert trial.across.max() < 0.05
-    assert trial.turn_errors.max() < np.radians(0.2)
+    assert trial.turn_errors.max() < np.radians(0.1)
+
+
+def test_sigma_keeps_growing_beside_a_vehicle_once_the_last_cue_is_gone():
+    def wheels_fail(reading):
+        late = isinstance(reading, WheelSample) and reading.stamp_ns > START_NS + 2.5e9
+        return replace(reading, speed=np.nan) if late else reading
+
+    scenario = Scenario(DriveSpec(24.0, 2.0), BARE, "vehicle")
+    (trial,) = trials(scenario, 222, {"wheels.enabled": True}, image_size=None, change=wheels_fail)
+    assert trial.flagged[30:].all()
+    assert trial.within_three_sigma.all()
+    assert trial.sigmas[-1] > 1.7 * trial.sigmas[75]
 
 
 def test_the_cameras_clock_and_mounting_are_learnt():

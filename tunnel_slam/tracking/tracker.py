@@ -8,7 +8,7 @@ from statistics import median
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, invert, off_axis_covariance, separation, to_vector
+from tunnel_slam.geometry import Array, invert, separation, to_vector
 from tunnel_slam.sensors import SECOND_NS
 from tunnel_slam.tracking.deskew import LONGEST_INTERVAL
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
@@ -21,6 +21,7 @@ from tunnel_slam.tracking.recovery import (
 )
 from tunnel_slam.tracking.solver import Alignment, align
 from tunnel_slam.tracking.surfels import Frame, Surface
+from tunnel_slam.tracking.unheld import UnheldAxis
 from tunnel_slam.tracking.unorganised import NearestSurface
 
 KEYFRAME_TURN = math.radians(25)
@@ -52,6 +53,7 @@ class Tracker:
         self._blind_scans = self._held_ns = 0
         self._supports: deque[float] = deque(maxlen=15)
         self._blind = self._blind_before = 0.0
+        self._unheld = UnheldAxis()
         self._losses = 0
         self._in_tunnel = self._plainly_held = False
 
@@ -120,7 +122,8 @@ class Tracker:
         best = recovery.best(found) if recovery.needed(found) else found
         tracked = self._deskew_again(Tracked(sweep, best, recovered=best is not found), guess)
         if (found := tracked.alignment) and not found.held_by:
-            covariance = found.covariance + off_axis_covariance(uncertainty)
+            pose = self.reference.pose @ found.transform
+            covariance = self._unheld.covariance(found, pose, uncertainty)
             tracked = replace(tracked, alignment=replace(found, covariance=covariance))
         return tracked
 

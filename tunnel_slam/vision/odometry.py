@@ -22,6 +22,7 @@ from tunnel_slam.vision.veil import Veil
 
 ANCHOR_DISTANCE = 1.0  # metres
 FEWEST_CELLS, SURE_CELLS = 5, 8  # what travels with the robot fills only a part of the view
+FIRST_INLIERS = 30  # for the first proof of the speed, which nothing can check
 CHANCE_DIRT = 0.05  # share of the features that seem to stick to a clean lens
 DIRT_DRAG = 0.15  # metres by which dirt may hold back the features that it overlaps
 RETRY_SCANS = 3  # between attempts to anchor in a view without texture
@@ -36,6 +37,8 @@ def _credible(found: Resection, cells: Array, situation: Situation, stands: bool
     axis, spread = situation.axis, situation.spread
     miss = abs(axis @ (invert(situation.expected.motion) @ found.motion)[:3, 3])
     foreseen = miss < 3 * spread + (0.01 if stands else 0.03)
+    if not (situation.sure or stands) and found.inliers.sum() < FIRST_INLIERS:
+        return False
     covered = len(np.unique(cells[found.inliers]))
     if foreseen and situation.known:
         return covered >= FEWEST_CELLS
