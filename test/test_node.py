@@ -101,7 +101,9 @@ def test_rviz_shows_what_the_node_publishes(live):
 def test_beside_a_robots_odometry_it_publishes_map_to_odom_alone(tmp_path):
     drive = Drive(coripe_like(108), DriveSpec(6.0, 2.0, moving_start=True), None, None, wheels=True)
     drive.record(tmp_path / "bag")
-    heard = play(tmp_path / "bag", tmp_path, "--reliable", "--lidar-only", "--robot-odometry")
+    # Without our profile, the clouds hold up the small messages for longer than this run lasts.
+    options = "--reliable", "--profile", "--lidar-only", "--robot-odometry"
+    heard = play(tmp_path / "bag", tmp_path, *options)
     (summary,) = tmp_path.glob("*/summary.json")
     assert json.loads(summary.read_text())["factors"]["wheels"] > 20
     assert len(heard["odometry"]) == len(heard["sent_at"])

@@ -25,6 +25,7 @@ from tunnel_slam.tracking.keyframe import Sweep
 # One sigma of the error in each cue's scale. It adds up along the way, which the graph, with its
 # independent edges, does not see.
 SCALE_SIGMAS = {"reflectivity": 0.0006, "geometry": 0.0015, "camera": 0.001, "wheels": 0.002}
+SMEAR_SIGMA = 0.006  # added to the camera's by a wholly dirty lens, which holds its features back
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Evidence:
     inertial: bool = False
     doubt: float = 0.0  # one sigma along the axis that the graph does not know of
     speed_doubt: float = 0.0
+    smear: float = 0.0  # how dirty the lens has lately been, from 0 to 1
 
 
 @dataclass(frozen=True)
@@ -77,14 +79,15 @@ class Logbook:
         self._axis = np.eye(3)[0]
         self._mounting = np.eye(4)
         self._remounted = np.eye(4)
-        self._measured = {cue: np.zeros(3) for cue in SCALE_SIGMAS}  # the way that each cue held
+        self._scale_errors = {cue: np.zeros(3) for cue in SCALE_SIGMAS}
 
     def _covariance(self, graph: Smoother, evidence: Evidence) -> Array:
         pose, covariance = graph.newest.pose, graph.covariance.copy()
         step = (pose - graph.pose(max(len(graph) - 2, 0)))[:3, 3]
         for cue, sigma in SCALE_SIGMAS.items():
-            self._measured[cue] += evidence.held_by.get(cue, 0.0) * step
-            error = sigma * self._measured[cue] @ pose[:3, :3]
+            smear = SMEAR_SIGMA * evidence.smear * (cue == "camera")
+            self._scale_errors[cue] += (sigma + smear) * evidence.held_by.get(cue, 0.0) * step
+            error = self._scale_errors[cue] @ pose[:3, :3]
             covariance[3:, 3:] += np.outer(error, error)
         covariance[3:, 3:] += evidence.doubt**2 * np.outer(self._axis, self._axis)
         return covariance

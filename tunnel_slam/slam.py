@@ -146,6 +146,7 @@ class Slam:
             prediction.inertial,
             footing.doubt,
             footing.speed_doubt,
+            self._camera.smear,
         )
         return self._publish(tracked.sweep, reference.node, evidence)
 

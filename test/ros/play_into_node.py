@@ -149,10 +149,10 @@ def main():
     parser.add_argument(
         "--reliable", action="store_true", help="else best effort, with our profile"
     )
-    for flag in ("--views", "--lidar-only", "--robot-odometry"):
+    for flag in ("--profile", "--views", "--lidar-only", "--robot-odometry"):
         parser.add_argument(flag, action="store_true")
     options = parser.parse_args()
-    if not options.reliable:
+    if options.profile or not options.reliable:
         os.environ["FASTDDS_DEFAULT_PROFILES_FILE"] = str(PROFILE)
     parameters = [
         "-p",

@@ -24,6 +24,7 @@ ANCHOR_DISTANCE = 1.0  # metres
 FEWEST_CELLS, SURE_CELLS = 5, 8  # what travels with the robot fills only a part of the view
 FIRST_INLIERS = 30  # for the first proof of the speed, which nothing can check
 CHANCE_DIRT = 0.05  # share of the features that seem to stick to a clean lens
+SMEAR_LEFT = 0.9  # after each anchor
 DIRT_DRAG = 0.15  # metres by which dirt may hold back the features that it overlaps
 RETRY_SCANS = 3  # between attempts to anchor in a view without texture
 # Errors of tracking and depth, which the reprojection errors do not show.
@@ -55,6 +56,7 @@ class CameraOdometry:
         self._images: deque[Image] = deque(maxlen=32)
         self._stamps: deque[int] = deque(maxlen=50)
         self._veil = Veil()
+        self.smear = 0.0  # the dirt that the veil has yet to take out wholly
         self._dirt = 0.5  # share of the features that stick to the lens, until it is measured
         self._anchor: Anchor | None = None
         self._shot: Shot | None = None
@@ -110,6 +112,7 @@ class CameraOdometry:
         tracks = anchor.follow(shot, learnt, situation, anchor.rows, [guess])
         if tracks.stuck is not None:
             self._dirt = max(tracks.stuck - CHANCE_DIRT, 0.0)
+            self.smear = max(self.smear, self._dirt)
         good, moved = tracks.found[0], tracks.moved[0]
         if good.sum() < FEWEST_INLIERS:
             return None
@@ -156,6 +159,7 @@ class CameraOdometry:
     ) -> None:
         """Anchor on this scan if the old anchor is used up. `velocity` is in the LiDAR's frame."""
         if self._spent:
+            self.smear *= SMEAR_LEFT
             self._failures = 0 if self._anchor and self._anchor.first_count else self._failures + 1
             self._next_attempt = node + RETRY_SCANS * (self._failures >= RETRY_SCANS)
             self.calibration = self._refined.aged() if self._refined else self.calibration

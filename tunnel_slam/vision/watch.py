@@ -48,6 +48,10 @@ class Watch:
     def calibration(self) -> Calibration:
         return self._odometry.calibration
 
+    @property
+    def smear(self) -> float:
+        return self._odometry.smear
+
     def add(self, image: Image) -> None:
         self._odometry.add(image)
 
