@@ -1,6 +1,7 @@
 """What the cues together make of one scan's place along the axis."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -20,7 +21,7 @@ class Findings:
     @property
     def _lidar(self) -> dict[str, float]:
         found = self.alignment
-        return found.held_by if found and not found.guessed else {}
+        return found.held_by if found and found.proved else {}
 
     @property
     def _camera(self) -> Edge | None:
@@ -31,15 +32,11 @@ class Findings:
         """The LiDAR or the camera has proved the place."""
         return bool(self._lidar or self._camera)
 
-    @property
+    @cached_property
     def held_by(self) -> dict[str, float]:
         """Each cue's share of the proved information along the axis."""
-        found, camera, roll, information = (
-            self.alignment,
-            self._camera,
-            self.roll,
-            dict(self._lidar),
-        )
+        found, camera, roll = self.alignment, self._camera, self.roll
+        information = dict(self._lidar)
         if camera:
             axis = found.axis if found else np.eye(3)[0]
             information["camera"] = 1 / float(axis @ camera.covariance[3:, 3:] @ axis)

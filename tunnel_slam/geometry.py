@@ -103,6 +103,13 @@ def separation(first: Array, second: Array) -> tuple[float, float]:
     return math.dist(first[:3, 3], second[:3, 3]), math.acos(min(1.0, max(-1.0, cosine)))
 
 
+def along_axis(axis: Array, variance: float = UNKNOWN_VARIANCE) -> Array:
+    """The 6 x 6 covariance of a slide along the unit `axis`."""
+    covariance = np.zeros((6, 6))
+    covariance[3:, 3:] = variance * np.outer(axis, axis)
+    return covariance
+
+
 def off_axis_covariance(uncertainty: float) -> Array:
     """Of walls that were fitted at a place so uncertain. Their direction is not exact, and unless
     that costs something they would seem to confirm the place.

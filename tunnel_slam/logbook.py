@@ -8,6 +8,7 @@ import numpy as np
 from tunnel_slam.geometry import (
     Array,
     adjoint,
+    along_axis,
     from_vector,
     invert,
     orthonormal,
@@ -66,7 +67,7 @@ class _SecondHalf:
 
     def given(self, state: State) -> Array:
         """middle_from_end, with the velocity that the graph has found since."""
-        surplus = state.pose[:3, :3].T @ state.velocity - self.velocity
+        surplus = state.own_velocity - self.velocity
         return rigid(self.motion[:3, :3], self.motion[:3, 3] + surplus * self.seconds)
 
 
@@ -89,8 +90,7 @@ class Logbook:
             self._scale_errors[cue] += (sigma + smear) * evidence.held_by.get(cue, 0.0) * step
             error = self._scale_errors[cue] @ pose[:3, :3]
             covariance[3:, 3:] += np.outer(error, error)
-        covariance[3:, 3:] += evidence.doubt**2 * np.outer(self._axis, self._axis)
-        return covariance
+        return covariance + along_axis(self._axis, evidence.doubt**2)
 
     def _odom_pose(self, graph: Smoother, reference: int) -> Array:
         """Only the motion since the keyframe enters, so corrections of the past cause no jump."""
@@ -114,11 +114,11 @@ class Logbook:
         to_base, lidar_from_world = adjoint(invert(lidar_from_base)), state.pose[:3, :3].T
 
         twist = sweep.motion.twist(half.seconds)
-        twist[3:] += lidar_from_world @ state.velocity - half.velocity
+        twist[3:] += state.own_velocity - half.velocity
         twist_covariance = evidence.turn_rate_sigma**2 * np.eye(6)
         twist_covariance[3:, 3:] = lidar_from_world @ graph.velocity_covariance @ lidar_from_world.T
         self._axis = self._axis if evidence.axis is None else evidence.axis
-        twist_covariance[3:, 3:] += evidence.speed_doubt**2 * np.outer(self._axis, self._axis)
+        twist_covariance += along_axis(self._axis, evidence.speed_doubt**2)
         covariance = self._covariance(graph, evidence)
         estimate = Estimate(
             sweep.scan.end_ns,

@@ -73,6 +73,12 @@ def label_means(
     return sums / np.maximum(np.bincount(labels, weights, count) + prior, 1e-30)
 
 
+def turns(section: Array, count: int) -> Array:
+    """Which of `count` sectors about the origin each 2-D point lies in."""
+    share = np.arctan2(section[:, 1], section[:, 0]) / (2 * np.pi) + 0.5
+    return (share * count).astype(np.int64) % count
+
+
 def evenly(rows: Array, most: int) -> Array:
     """At most `most` rows, spread over the whole array."""
     if len(rows) <= most:

@@ -176,8 +176,8 @@ class Slam:
         """Tell the cues where the graph has put the scan."""
         graph, found, node = self._graph, tracked.alignment, len(self._graph) - 1
         fused = invert(graph.pose(self._tracker.reference.node)) @ graph.newest.pose
-        velocity = graph.newest.velocity @ graph.newest.pose[:3, :3]
-        if keyframe := self._tracker.settle(tracked, node, fused, velocity if held else None):
+        velocity = graph.newest.own_velocity if held else None
+        if keyframe := self._tracker.settle(tracked, node, fused, velocity):
             self._keep(keyframe, in_tunnel=bool(found and found.free_axis))
         self._camera.renew(tracked, graph, speed_known=self._footing.sure)
         if found:

@@ -9,9 +9,9 @@ import numpy as np
 from gtsam.symbol_shorthand import B, S, V, X
 
 from tunnel_slam.geometry import (
-    UNKNOWN_VARIANCE,
     Array,
     adjoint,
+    along_axis,
     invert,
     off_axis_covariance,
     orthonormal,
@@ -31,6 +31,11 @@ class State:
     pose: Array  # world_from_lidar
     velocity: Array = field(default_factory=lambda: np.zeros(3))  # in the world
     bias: Array = field(default_factory=lambda: np.zeros(6))
+
+    @property
+    def own_velocity(self) -> Array:
+        """In the LiDAR's frame."""
+        return self.pose[:3, :3].T @ self.velocity
 
 
 def as_bias(vector: Array) -> Any:
@@ -79,8 +84,7 @@ class Edge:
         rest = slid_to(np.eye(4), first_from_node, axis)
         if separation(rest, first_from_node)[0] > 0.003 * node:
             return []
-        covariance = np.eye(6)
-        covariance[3:, 3:] -= (1 - 0.001**2) * np.outer(axis, axis)
+        covariance = np.eye(6) - along_axis(axis, 1 - 0.001**2)
         return [cls("rest", 0, node, rest, covariance, axis)]
 
     def factor(self) -> Any:
@@ -93,7 +97,7 @@ class Edge:
         if self.guessed_axis is None:
             return self
         covariance = self.covariance + off_axis_covariance(WRONG_GUESS)
-        covariance[3:, 3:] += UNKNOWN_VARIANCE * np.outer(self.guessed_axis, self.guessed_axis)
+        covariance += along_axis(self.guessed_axis)
         return replace(self, covariance=covariance, guessed_axis=None)
 
 

@@ -1,12 +1,12 @@
 """The IMU's recent samples, as felt at the LiDAR."""
 
-from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 
 import numpy as np
 
 from tunnel_slam.geometry import Array, skew
-from tunnel_slam.sensors import GRAVITY, SECOND_NS, ImuSample
+from tunnel_slam.graph.samples import SampleLog
+from tunnel_slam.sensors import GRAVITY, ImuSample
 
 LONGEST_GAP = 0.11  # seconds without a sample that may be bridged
 MOST_SAMPLES = 100_000
@@ -41,44 +41,22 @@ class Readings:
 
 class ImuLog:
     def __init__(self) -> None:
-        self._stamps: list[int] = []
-        self._rows: list[Array] = []
+        self._log = SampleLog(MOST_SAMPLES, LARGEST_READING, LONGEST_GAP)
         self._force_unit: float | None = None
 
     def add(self, sample: ImuSample) -> bool:
         """False if the sample is unusable or out of order."""
         row = np.concatenate([sample.acceleration, sample.angular_velocity], dtype=float)
-        if not np.abs(row).max() < LARGEST_READING:
-            return False
-        if self._stamps and sample.stamp_ns <= self._stamps[-1]:
-            if self._stamps[-1] - sample.stamp_ns < SECOND_NS:
-                return False
-            self._keep(slice(bisect_left(self._stamps, sample.stamp_ns)))  # a stray future stamp
-        if len(self._stamps) >= MOST_SAMPLES:
-            self._keep(slice(MOST_SAMPLES // 2, None))
-        self._stamps.append(sample.stamp_ns)
-        self._rows.append(row)
-        return True
-
-    def _keep(self, part: slice) -> None:
-        self._stamps, self._rows = self._stamps[part], self._rows[part]
+        return self._log.add(sample.stamp_ns, row)
 
     def forget_before(self, stamp_ns: int) -> None:
-        self._keep(slice(bisect_left(self._stamps, stamp_ns), None))
+        self._log.forget_before(stamp_ns)
 
     def between(self, start_ns: int, end_ns: int, lidar_from_imu: Array) -> Readings | None:
         """Readings timed from `start_ns`; None unless they cover the whole interval."""
-        first = max(bisect_right(self._stamps, start_ns) - 2, 0)
-        last = bisect_left(self._stamps, end_ns) + 1
-        times = (np.array(self._stamps[first:last], np.int64) - start_ns) / SECOND_NS
-        duration = (end_ns - start_ns) / SECOND_NS
-        near = (times > -LONGEST_GAP) & (times < duration + LONGEST_GAP)
-        if (
-            near.sum() < 2
-            or np.diff([0, *times[near].clip(0, duration), duration]).max() > LONGEST_GAP
-        ):
+        if (samples := self._log.covering(start_ns, end_ns, fewest=2)) is None:
             return None
-        times, values = times[near], np.array(self._rows[first:last])[near]
+        times, values = samples
         if self._force_unit is None:  # some drivers publish g rather than m/s^2
             in_g = 0.5 < np.median(np.linalg.norm(values[:, :3], axis=1)) < 2
             self._force_unit = GRAVITY if in_g else 1.0

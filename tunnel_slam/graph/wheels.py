@@ -7,6 +7,7 @@ import numpy as np
 
 from tunnel_slam.geometry import Array, only_slid, separation
 from tunnel_slam.graph.factors import Roll
+from tunnel_slam.graph.samples import SampleLog
 from tunnel_slam.graph.smoother import Smoother
 from tunnel_slam.sensors import SECOND_NS, Rig, WheelSample
 
@@ -23,33 +24,20 @@ class Wheels:
     def __init__(self, rig: Rig) -> None:
         self.contradicted = False
         self._rig = rig
-        self._samples: deque[WheelSample] = deque(maxlen=MOST_SAMPLES)
+        self._log = SampleLog(MOST_SAMPLES, FASTEST, LONGEST_GAP)
         self._slips: deque[bool] = deque(maxlen=JUDGED_STEPS)
 
     def add(self, sample: WheelSample) -> bool:
         """False if the sample is unusable or out of order."""
-        behind_ns = self._samples[-1].stamp_ns - sample.stamp_ns if self._samples else -1
-        if not abs(sample.speed) < FASTEST or 0 <= behind_ns < SECOND_NS:
-            return False
-        while self._samples and self._samples[-1].stamp_ns >= sample.stamp_ns:
-            self._samples.pop()  # a stray future stamp
-        self._samples.append(sample)
-        return True
+        return self._log.add(sample.stamp_ns, np.array([sample.speed], float))
 
     def _distance(self, start_ns: int, end_ns: int) -> float | None:
-        while len(self._samples) > 1 and self._samples[1].stamp_ns <= start_ns:
-            self._samples.popleft()
-        times, speeds, duration = [], [], (end_ns - start_ns) / SECOND_NS
-        for sample in self._samples:
-            if (time := (sample.stamp_ns - start_ns) / SECOND_NS) > -LONGEST_GAP:
-                if time > duration + LONGEST_GAP:
-                    break
-                times.append(time)
-                speeds.append(sample.speed)
-        knots = np.clip([0, *times, duration], 0, duration)
-        if not times or np.diff(knots).max() > LONGEST_GAP:
+        self._log.forget_before(start_ns - round(LONGEST_GAP * SECOND_NS))
+        if (samples := self._log.covering(start_ns, end_ns, fewest=1)) is None:
             return None
-        return float(np.diff(knots) @ np.interp((knots[1:] + knots[:-1]) / 2, times, speeds))
+        (times, rows), duration = samples, (end_ns - start_ns) / SECOND_NS
+        knots = np.clip([0, *times, duration], 0, duration)
+        return float(np.diff(knots) @ np.interp((knots[1:] + knots[:-1]) / 2, times, rows[:, 0]))
 
     def roll(
         self, span_ns: tuple[int, int], graph: Smoother, pose: Array, pose_sigma: float

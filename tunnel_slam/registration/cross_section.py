@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from tunnel_slam.geometry import Array
-from tunnel_slam.pointops import evenly, label_means, voxel_labels
+from tunnel_slam.pointops import evenly, label_means, turns, voxel_labels
 
 DIRECTIONS = 1440
 SLAB = 0.25  # metres; each has one vote in a direction, however densely it is sampled
@@ -13,12 +13,6 @@ WALL_QUANTILE = 0.7  # fixtures are nearer than the wall
 CELLS = 400  # across the section
 BACKGROUND = (24, 1.5)  # sectors round the tunnel, and metres along it
 LEAST_STEP, WHOLE_STEP = 0.025, 0.06  # metres
-
-
-def turns(section: Array, count: int) -> Array:
-    """Which of `count` sectors about the origin each 2-D point lies in."""
-    share = np.arctan2(section[:, 1], section[:, 0]) / (2 * np.pi) + 0.5
-    return (share * count).astype(np.int64) % count
 
 
 def _outline(straight: Array, directions: Array, radii: Array) -> tuple[Array, Array]:

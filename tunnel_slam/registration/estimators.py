@@ -6,8 +6,7 @@ import numpy as np
 from scipy.ndimage import convolve1d
 
 from tunnel_slam.geometry import Array, apply, procrustes, rigid
-from tunnel_slam.pointops import as_float32, evenly, kernel
-from tunnel_slam.registration.cross_section import turns
+from tunnel_slam.pointops import as_float32, evenly, kernel, turns
 
 REFITS = 5
 CONFIDENCE_POWER = 3

@@ -4,8 +4,7 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 
 from tunnel_slam.geometry import Array, apply
-from tunnel_slam.pointops import evenly, label_means
-from tunnel_slam.registration.cross_section import turns
+from tunnel_slam.pointops import evenly, label_means, turns
 from tunnel_slam.registration.sweep_fit import Constraints
 from tunnel_slam.registration.unrolled import STAINS, Unrolled, blur
 from tunnel_slam.registration.wall_marks import WallMarks

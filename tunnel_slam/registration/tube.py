@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tunnel_slam.geometry import Array, apply, invert, rigid, yaw_rotation
-from tunnel_slam.registration.cross_section import turns
+from tunnel_slam.pointops import turns
 from tunnel_slam.tracking.residuals import robust_weights
 from tunnel_slam.tracking.solver import FREE_SHARE
 from tunnel_slam.tracking.surfels import NORMAL, Frame

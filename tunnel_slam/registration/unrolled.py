@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft
 
 from tunnel_slam.geometry import Array, apply
-from tunnel_slam.registration.cross_section import turns
+from tunnel_slam.pointops import turns
 from tunnel_slam.registration.wall_marks import WallMarks
 
 STAINS, RELIEF, FIXTURES, BLOTCHES = range(4)  # blotches: the stains between rings and fixtures

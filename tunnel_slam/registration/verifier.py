@@ -7,13 +7,13 @@ from typing import Protocol
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, invert, separation
+from tunnel_slam.geometry import UNKNOWN_VARIANCE, Array, invert, separation
 from tunnel_slam.registration.axis_evidence import AxisEvidence, Place
 from tunnel_slam.registration.sweep_fit import fit_sweeps, wall_constraints
 from tunnel_slam.registration.symmetry import half_turn, look_alikes
 from tunnel_slam.registration.tube import Tube, axis_frame
 from tunnel_slam.registration.wall_marks import WallMarks
-from tunnel_slam.tracking.solver import UNKNOWN_VARIANCE, Alignment, align
+from tunnel_slam.tracking.solver import Alignment, align
 from tunnel_slam.tracking.surfels import Frame, Surface
 
 LEAST_OVERLAP = 0.25

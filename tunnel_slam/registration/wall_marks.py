@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tunnel_slam.geometry import Array
-from tunnel_slam.pointops import label_means, voxel_means
-from tunnel_slam.registration.cross_section import departures, turns
+from tunnel_slam.pointops import label_means, turns, voxel_means
+from tunnel_slam.registration.cross_section import departures
 from tunnel_slam.registration.lighting import wall_shade
 from tunnel_slam.registration.tube import Tube
 from tunnel_slam.tracking.cues import OWN_BODY

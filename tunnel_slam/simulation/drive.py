@@ -134,10 +134,12 @@ class Drive:
             (t + 0.001, ImuSample(_stamp(t), row[:3], row[3:]))
             for t, row in zip(*self._imu, strict=True)
         )
-        station = self.station
+        track = self.prism_track
         fixes = (
-            (time + 0.05, PrismFix(_stamp(time + station.clock_offset), position))
-            for time, position in zip(station.times, station.positions, strict=True)
+            (time + 0.05, PrismFix(stamp_ns, position))
+            for time, stamp_ns, position in zip(
+                self.station.times, track.stamps_ns.tolist(), track.positions, strict=True
+            )
         )
         wheels = (
             (time + 0.02, WheelSample(_stamp(time), speed))

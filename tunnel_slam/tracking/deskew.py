@@ -34,6 +34,10 @@ class SweepMotion:
         before, after = _interpolate(self.vectors, seconds + np.array([-0.005, 0.005]))
         return (after - before) / 0.01
 
+    def shortfall(self, velocity: Array) -> Array:
+        """The twist by which it would have to be faster, to have this velocity at its middle."""
+        return np.append(np.zeros(3), velocity - self.twist(0.0)[3:])
+
     def at(self, seconds: float) -> Array:
         return from_vector(_interpolate(self.vectors, np.array([seconds]))[0])
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tunnel_slam.geometry import Array
-from tunnel_slam.pointops import evenly
+from tunnel_slam.pointops import evenly, turns
 
 SECTORS = 48
 DEPTH = (0.25, 0.15)  # metres, and share of its distance, by which the lining may stand in
@@ -20,9 +20,8 @@ class Lining:
         np.maximum.at(self._radii, sectors, radii - SHARPEST_BEND / 2 * along**2)
 
     def _cylindrical(self, points: Array) -> tuple[Array, Array, Array]:
-        along, left, up = self._basis.T @ points[:, :3].T
-        sectors = ((np.arctan2(up, left) + np.pi) * (SECTORS / (2 * np.pi))).astype(np.intp)
-        return along, sectors % SECTORS, np.sqrt(left * left + up * up)
+        along, left, up = straight = self._basis.T @ points[:, :3].T
+        return along, turns(straight[1:].T, SECTORS), np.sqrt(left * left + up * up)
 
     def holds(self, points: Array) -> Array:
         along, sectors, radii = self._cylindrical(points)

@@ -71,7 +71,7 @@ class Search:
             }
         self._wide = window > WIDE
 
-    def place(self, moving: Collection[Cue] = (), lean: float = 0.0) -> Place:
+    def place(self, moving: Collection[Cue], lean: float) -> Place:
         """The most trusted cue without a rival peak decides, or else the one nearest to `lean`.
 
         Cues among `moving` may not say that the sensor is still near the keyframe.

@@ -6,7 +6,15 @@ from itertools import compress
 
 import numpy as np
 
-from tunnel_slam.geometry import UNKNOWN_VARIANCE, Array, apply, from_vector, only_slid, orthonormal
+from tunnel_slam.geometry import (
+    UNKNOWN_VARIANCE,
+    Array,
+    along_axis,
+    apply,
+    from_vector,
+    only_slid,
+    orthonormal,
+)
 from tunnel_slam.pointops import evenly, kernel
 from tunnel_slam.tracking.cues import ALL_CUES, CORRELATION, GEOMETRY, Cue, cues_along
 from tunnel_slam.tracking.lining import Lining
@@ -35,6 +43,11 @@ class Alignment:
     proof: float  # of the place along a free axis; see `Cue.proof`
     guessed: bool = False  # the pattern repeats within the search, and this is the likeliest repeat
     standing: bool = False  # only stains hold the axis, and they say that nothing has moved
+
+    @property
+    def proved(self) -> bool:
+        """Something holds the axis, and not by a guess among repeats."""
+        return bool(self.held_by) and not self.guessed
 
     @property
     def unique(self) -> bool:
@@ -210,8 +223,7 @@ class _Solver:
 def _loosened(found: Alignment) -> Alignment:
     if not found.free_axis:
         return found
-    covariance = found.covariance.copy()
-    covariance[3:, 3:] += STANDING_SIGMA**2 * np.outer(found.axis, found.axis)
+    covariance = found.covariance + along_axis(found.axis, STANDING_SIGMA**2)
     total = sum(found.held_by.values())
     held_by = {cue: own / (1 + total * STANDING_SIGMA**2) for cue, own in found.held_by.items()}
     return replace(found, covariance=covariance, held_by=held_by, standing=GEOMETRY not in held_by)

@@ -180,13 +180,14 @@ class Tracker:
                 return None
             self.start(tracked.sweep, node, pose)
             return self.reference
-        surplus = np.zeros(3) if velocity is None else velocity - tracked.sweep.motion.twist(0)[3:]
-        if (found.guessed or not found.held_by) and np.linalg.norm(surplus) > WRONG_SPEED:
-            # Another cue has just found the speed. Every sweep so far was deskewed without it.
-            self.start(tracked.sweep.faster_by(np.append(np.zeros(3), surplus)), node, pose)
-            return self.reference
-        if found.held_by and not found.guessed:
+        if found.proved:
             self._blind, self._held_ns = self.reference.blind, tracked.sweep.scan.middle_ns
+        elif velocity is not None:
+            surplus = tracked.sweep.motion.shortfall(velocity)
+            if np.linalg.norm(surplus) > WRONG_SPEED:
+                # Another cue has just found the speed. Every sweep so far was deskewed without it.
+                self.start(tracked.sweep.faster_by(surplus), node, pose)
+                return self.reference
         thinning = relative_fit(found, self._usual_support) < 0.8
         self._supports.append(found.support)
         self._in_tunnel, self._plainly_held = found.free_axis, _plainly_held(found)

@@ -6,7 +6,7 @@ look like a measurement of the place along it.
 
 import numpy as np
 
-from tunnel_slam.geometry import UNKNOWN_VARIANCE, Array, off_axis_covariance
+from tunnel_slam.geometry import UNKNOWN_VARIANCE, Array, along_axis, off_axis_covariance
 from tunnel_slam.tracking.solver import Alignment
 
 STRAIGHT = (0.002, 0.01)  # the bend a metre and the change of direction that are only noise
@@ -33,6 +33,6 @@ class UnheldAxis:
         if not kept.any() or np.linalg.norm(np.cross(kept, found.axis)) > STRAIGHT[1]:
             self._direction, kept = rotation @ found.axis, found.axis
         steady = (vectors[:, :-1] * variances[:-1]) @ vectors[:, :-1].T
-        steady[3:, 3:] += UNKNOWN_VARIANCE * np.outer(kept, kept)
+        steady += along_axis(kept)
         leak[:3, :3] = off_axis_covariance(min(uncertainty, LONGEST_SLIDE))[:3, :3]
         return steady + leak

@@ -41,14 +41,16 @@ def features_with_depth(
 ) -> tuple[Array, Array]:
     """Pixels and their planes. Where the LiDAR covers little of the view, they are more dense."""
     pixels, planes = np.empty((0, 2), np.float32), np.empty((0, 6))
+    lining = Lining(frame.outline, axis) if in_tunnel else None
     for density in (1, 2):
-        if len(pixels) >= ENOUGH or not len(
-            found := picture.features(axis @ camera[:3, :3], density)
-        ):
+        found = picture.features(axis @ camera[:3, :3], density)
+        if not len(found):
             break
         planes, good = _surfaces_behind(picture.rays(found), frame.surfels[:, :3], camera)
-        if in_tunnel:  # not on people and vehicles
+        if lining:  # not on people and vehicles
             good &= np.abs(planes[:, 3:] @ axis) < 0.5
-            good &= Lining(frame.outline, axis).holds(np.nan_to_num(planes))
+            good &= lining.holds(np.nan_to_num(planes))
         pixels, planes = found[good], planes[good]
+        if len(pixels) >= ENOUGH:
+            break
     return pixels, planes

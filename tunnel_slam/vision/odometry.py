@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, invert, only_slid, separation
+from tunnel_slam.geometry import Array, along_axis, invert, only_slid, separation
 from tunnel_slam.graph.factors import Edge
 from tunnel_slam.sensors import SECOND_NS, Image, Rig
 from tunnel_slam.tracking.deskew import KNOTS
@@ -146,9 +146,7 @@ class CameraOdometry:
         along = STANDING_SIGMA if stands else POSITION_SIGMA + anchor.scale_sigma * anchor.travelled
         along += self._dirt * min(anchor.travelled, DIRT_DRAG)
         sigmas = np.repeat([ROTATION_SIGMA, ACROSS_SIGMA + along], 3)
-        covariance = np.diag(sigmas**2)
-        covariance[3:, 3:] -= (sigmas[3] ** 2 - along**2) * np.outer(axis, axis)
-        return covariance
+        return np.diag(sigmas**2) - along_axis(axis, sigmas[3] ** 2 - along**2)
 
     def forget(self) -> None:
         """Drop the anchor, and what it seemed to say of the calibration."""
@@ -168,7 +166,7 @@ class CameraOdometry:
             return
         picture, exposure = self._shot.picture, self._shot.exposure
         if velocity is not None:
-            surplus = np.append(np.zeros(3), velocity - exposure.motion.twist(0.0)[3:])
+            surplus = exposure.motion.shortfall(velocity)
             exposure = replace(exposure, motion=exposure.motion.faster_by(surplus))
         camera = exposure.pose(self.calibration.values)
         pixels, planes = features_with_depth(picture, sweep.frame, camera, axis, in_tunnel)

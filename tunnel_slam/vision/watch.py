@@ -4,7 +4,14 @@ import math
 
 import numpy as np
 
-from tunnel_slam.geometry import UNKNOWN_VARIANCE, Array, invert, only_slid, separation, slid_to
+from tunnel_slam.geometry import (
+    Array,
+    along_axis,
+    invert,
+    only_slid,
+    separation,
+    slid_to,
+)
 from tunnel_slam.graph.factors import Edge
 from tunnel_slam.graph.smoother import Smoother
 from tunnel_slam.sensors import Image, Rig
@@ -23,13 +30,14 @@ FRESH_VIEW = 0.25  # metres after which the walls fill the image anew
 ROCKING_SCANS = 3  # the same, at an unknown speed
 
 
-def _expectation(motion: Array, found: Alignment | None, held: bool) -> Expectation:
+def _expectation(motion: Array, found: Alignment | None) -> Expectation:
     if found is None:
         return Expectation(motion, np.eye(6), np.zeros((6, 6)))
     covariance = found.covariance + np.diag(ANCHOR_SIGMAS**2)
-    free = covariance.copy()
-    free[3:, 3:] += UNKNOWN_VARIANCE * np.outer(found.axis, found.axis)
-    return Expectation(motion, covariance if held else free, found.free_axis * np.linalg.inv(free))
+    free = covariance + along_axis(found.axis)
+    return Expectation(
+        motion, covariance if found.proved else free, found.free_axis * np.linalg.inv(free)
+    )
 
 
 class Watch:
@@ -85,15 +93,13 @@ class Watch:
         odometry.look(len(graph), tracked.sweep, moved, needed=not (found and found.unique))
         if moved and odometry.sees:
             self._viewpoint, self._unsteady_scans = pose, 0
-        held = bool(found and found.held_by and not found.guessed)
+        held = bool(found and found.proved)
         self._spread = 0.01 if held else self._spread + spread
         seen = gap = None
         if (anchor := odometry.anchor_node) is not None:
             motion = invert(graph.pose(anchor)) @ pose
             axis = found.axis if found else np.eye(3)[0]
-            situation = Situation(
-                _expectation(motion, found, held), axis, self._spread, not may_guess
-            )
+            situation = Situation(_expectation(motion, found), axis, self._spread, not may_guess)
             seen = odometry.measure(len(graph), situation)
         if seen and found:
             comparable = motion if held else slid_to(seen.transform, motion, axis)
@@ -108,12 +114,11 @@ class Watch:
         return seen if proved or may_guess else None, gap
 
     def renew(self, tracked: Tracked, graph: Smoother, speed_known: bool) -> None:
-        found, state = tracked.alignment, graph.newest
-        before = self._odometry.anchor_node
+        found, before = tracked.alignment, self._odometry.anchor_node
         self._odometry.renew(
             len(graph) - 1,
             tracked.sweep,
-            state.velocity @ state.pose[:3, :3] if speed_known else None,
+            graph.newest.own_velocity if speed_known else None,
             found.axis if found else np.eye(3)[0],
             bool(found and found.free_axis),
         )
