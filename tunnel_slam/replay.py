@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from tunnel_slam.errors import InputError
 from tunnel_slam.feed import Feed
-from tunnel_slam.formats.bags import Bag, DamagedBagError, bag_parts
+from tunnel_slam.formats.bags import Bag, bag_parts
 from tunnel_slam.formats.clouds import SCAN_SUFFIXES, read_cloud, scan_files
 from tunnel_slam.formats.topics import input_topics
 from tunnel_slam.results import Estimate
@@ -64,17 +64,14 @@ def _play_files(files: list[Path], slam: Slam) -> Steps:
 
 
 def _batches(bag: Bag, topics: Topics, feed: Feed) -> Iterator[list[tuple[str, Any]]]:
-    """Messages up to each cloud, which is decoded. Damage ends them, as a message of no topic."""
+    """Messages up to each cloud, which is decoded."""
     batch: list[tuple[str, Any]] = []
-    try:
-        for topic, message in bag.messages(filter(None, topics.model_dump().values())):
-            is_cloud = topic == topics.points and message is not None
-            batch.append((topic, feed.decode(message) if is_cloud else message))
-            if is_cloud or len(batch) >= LONGEST_BATCH:
-                yield batch
-                batch = []
-    except DamagedBagError as error:
-        batch.append(("", error))
+    for topic, _, message in bag.messages(filter(None, topics.model_dump().values())):
+        is_cloud = topic == topics.points and message is not None
+        batch.append((topic, feed.decode(message) if is_cloud else message))
+        if is_cloud or len(batch) >= LONGEST_BATCH:
+            yield batch
+            batch = []
     yield batch
 
 
@@ -87,13 +84,10 @@ def _play_bag(bag: Bag, topics: Topics, feed: Feed) -> Steps:
         topics.camera_info: feed.camera_info,
     }
     kinds = {topics.points: "scans", topics.imu: "imu_samples", topics.wheels: "wheel_samples"}
-    waiting, clouds = None, 0
+    waiting = None
     with closing(_ahead(_batches(bag, topics, feed), SCANS_AHEAD)) as batches:
         for topic, message in chain.from_iterable(batches):
-            clouds += topic == topics.points
-            if isinstance(message, DamagedBagError):
-                feed.slam.warn(str(message))
-            elif message is None:
+            if message is None:
                 cause = f"a message on {topic} cannot be decoded"
                 feed.slam.skip(kinds.get(topic, "images"), cause)
             elif topic != topics.points:
@@ -104,7 +98,5 @@ def _play_bag(bag: Bag, topics: Topics, feed: Feed) -> Steps:
                 waiting = message
     if waiting:
         yield feed.cloud(waiting)
-    if clouds < (declared := bag.count(topics.points)):
-        feed.slam.warn(
-            f"only {clouds} of the {declared} clouds that the bag declares could be read"
-        )
+    for loss in bag.losses:
+        feed.slam.warn(loss)

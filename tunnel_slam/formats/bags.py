@@ -3,20 +3,23 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from natsort import natsorted
 from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_typestore
 
 from tunnel_slam.errors import InputError
+from tunnel_slam.formats.messages import stamp_of
 from tunnel_slam.formats.static_tf import StaticTree
 
 STORAGE_SUFFIXES = (".mcap", ".db3", ".bag")
 
 
-class DamagedBagError(InputError):
-    """Reading stopped part of the way through."""
+class Record(NamedTuple):
+    topic: str
+    arrival_ns: int  # on the recorder's clock
+    message: Any  # None if it cannot be decoded
 
 
 def _one_line(error: Exception) -> str:
@@ -41,6 +44,7 @@ def bag_parts(path: Path) -> list[Path]:
 class Bag:
     def __init__(self, path: Path, reader: AnyReader) -> None:
         self.path, self._reader = path, reader
+        self.losses: list[str] = []  # what could not be read; it grows while reading
 
     @classmethod
     @contextmanager
@@ -69,17 +73,32 @@ class Bag:
     def count(self, topic: str) -> int:
         return sum(c.msgcount for c in self._reader.connections if c.topic == topic)
 
-    def messages(self, topics: Iterable[str]) -> Iterator[tuple[str, Any]]:
-        """Topics and messages in order of arrival. A message that cannot be decoded is None."""
+    def messages(self, topics: Iterable[str]) -> Iterator[Record]:
+        """In order of arrival."""
         wanted = set(topics)
         connections = [c for c in self._reader.connections if c.topic in wanted]
         if not connections:  # to the reader, no connection means all of them
             return
         try:
-            for connection, _, data in self._reader.messages(connections):
-                yield connection.topic, self._decode(data, connection.msgtype)
+            for connection, arrival_ns, data in self._reader.messages(connections):
+                yield Record(connection.topic, arrival_ns, self._decode(data, connection.msgtype))
         except Exception as error:
-            raise DamagedBagError(f"{self.path} is damaged: {_one_line(error)}") from error
+            self.losses.append(f"{self.path} is damaged: {_one_line(error)}")
+
+    def first(self, topic: str) -> Any:
+        """The topic's first readable message, or None."""
+        return next((record.message for record in self.messages([topic]) if record.message), None)
+
+    def stamps(self, topics: Iterable[str]) -> Iterator[tuple[str, int, int]]:
+        """Topic, arrival and header stamp of each message, without reading the rest of it."""
+        for topic, arrival_ns, message in self.messages(topics):
+            if message is not None:
+                yield topic, arrival_ns, stamp_of(message)
+
+    @property
+    def span_ns(self) -> tuple[int, int]:
+        """The first and the last arrival."""
+        return self._reader.start_time, self._reader.end_time
 
     def _decode(self, data: bytes, kind: str) -> Any:
         try:
@@ -90,7 +109,7 @@ class Bag:
     def static_tree(self) -> StaticTree:
         tree = StaticTree()
         topics = [topic for topic in self.topics("TFMessage") if topic.endswith("tf_static")]
-        for _, message in self.messages(topics):
+        for _, _, message in self.messages(topics):
             if message is not None:
                 tree.add(message)
         return tree

@@ -27,7 +27,7 @@ def _lever_arm(bag: Bag, base: str) -> Array | None:
     tree, clouds = bag.static_tree(), bag.topics("PointCloud2")
     found = tree.lookup(base, PRISM_FRAME)
     if found is None and len(clouds) == 1:
-        first = next((message for _, message in bag.messages(clouds) if message), None)
+        first = bag.first(clouds[0])
         found = tree.lookup(first.header.frame_id, PRISM_FRAME) if first else None
     return None if found is None else found[:3, 3]
 
@@ -41,7 +41,7 @@ def read_prism_track(path: Path, topic: str = "", base: str = "base_link") -> Pr
         asked = topic or (PRISM_TOPIC if PRISM_TOPIC in candidates else "")
         if not (topic := choose(bag, "prism", candidates, asked, "--topic NAME")):
             raise InputError(f"{path} has no prism topic (geometry_msgs/PointStamped)")
-        fixes = {stamp_of(fix): xyz(fix.point) for _, fix in bag.messages([topic]) if fix}
+        fixes = {stamp_of(fix): xyz(fix.point) for *_, fix in bag.messages([topic]) if fix}
         stamps = sorted(
             stamp for stamp, point in fixes.items() if np.isfinite(point).all() and point.any()
         )

@@ -59,7 +59,7 @@ def _wheels(bag: Bag, settings: Settings, warn: Callable[[str], None]) -> str:
         return _choose_setting(bag, "odometry", topics, settings, "wheels")
 
     def in_odom(topic: str) -> bool:
-        first = next((message for _, message in bag.messages([topic]) if message), None)
+        first = bag.first(topic)
         return first is not None and frame_of(first).endswith("odom")
 
     topics = [topic for topic in topics if not NOT_WHEELS.search(topic)]
