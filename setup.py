@@ -32,6 +32,7 @@ setup(
         "open3d-cpu>=0.19; platform_system == 'Linux' and platform_machine == 'x86_64'",
         "open3d>=0.18; platform_system != 'Linux' or platform_machine != 'x86_64'",
         "opencv-python-headless>=4.9",
+        "pillow>=10",
         "plotly>=5.20",
         "pydantic>=2.5",
         "pykdtree>=1.3.12",

@@ -14,6 +14,10 @@ frames:
   map: map
   odom: odom
   base: base_link
+mountings:
+  lidar: ''
+  imu: ''
+  camera: ''
 tracking:
   geometry: true
   reflectivity: true

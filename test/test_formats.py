@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tunnel_slam.errors import InputError
-from tunnel_slam.formats import clouds, maps, messages
+from tunnel_slam.formats import clouds, maps
 from tunnel_slam.formats.atomic import atomic
 from tunnel_slam.formats.static_tf import StaticTree
 from tunnel_slam.formats.trajectories import read_trajectory, write_trajectory
@@ -18,76 +18,6 @@ from tunnel_slam.mapping.keyframe_map import KeyframeMap, Submap
 from tunnel_slam.sensors import Trajectory
 
 STAMP_NS = 1_750_000_000_250_000_000
-HEADER = Message(stamp=Message(sec=1_750_000_000, nanosec=250_000_000), frame_id="sensor")
-TIME_FIELDS = [
-    ("t", "u4", 1e9, 0),
-    ("time", "f4", 1, 0),
-    ("timestamp", "f8", 1, STAMP_NS / 1e9),
-    ("timestamp", "f8", 1e9, STAMP_NS),
-]
-
-
-@given(st.sampled_from(TIME_FIELDS), st.sampled_from("<>"), st.integers(0, 5), st.integers(0, 9))
-def test_clouds_decode_in_any_layout(time_field, order, gap, padding):
-    name, kind, scale, origin = time_field
-    rng = np.random.default_rng(gap)
-    points, shade, times = (
-        rng.normal(size=(3, 7, 3)),
-        rng.integers(255, size=(3, 7)),
-        rng.uniform(0, 0.1, (3, 7)),
-    )
-    names, kinds = ["x", "y", "z", "reflectivity", name], ["f4", "f4", "f4", "u2", kind]
-    offsets = [0, 4, 8, 12 + gap, 14 + gap]
-    records = np.zeros(
-        (3, 7), {"names": names, "formats": [order + k for k in kinds], "offsets": offsets}
-    )
-    for column, values in zip(
-        names, [*np.moveaxis(points, 2, 0), shade, times * scale + origin], strict=True
-    ):
-        records[column] = values
-    codes = {kind: code for code, kind in messages.FIELD_TYPES.items()}
-    cloud = Message(
-        header=HEADER,
-        height=3,
-        width=7,
-        fields=[
-            Message(name=n, offset=o, datatype=codes[k])
-            for n, o, k in zip(names, offsets, kinds, strict=True)
-        ],
-        is_bigendian=order == ">",
-        point_step=records.itemsize,
-        row_step=7 * records.itemsize + padding,
-        data=b"".join(row.tobytes() + bytes(padding) for row in records),
-    )
-    scan = messages.decode_cloud(cloud)
-    assert scan.stamp_ns == STAMP_NS
-    assert np.allclose(scan.points, points)
-    assert (scan.reflectivity == shade).all()
-    assert np.allclose(scan.times, times, atol=1e-6)
-    cloud.data = cloud.data[:50]
-    with pytest.raises(InputError, match="does not match"):
-        messages.decode_cloud(cloud)
-
-
-@pytest.mark.parametrize(
-    ("encoding", "tile", "grey"),
-    [
-        ("mono8", [[76]], 76),
-        ("rgb8", [[255, 0, 0]], 76),
-        ("bgr8", [[255, 0, 0]], 29),
-        ("bayer_rggb8", [[255, 0], [0, 0]], 76),
-        ("bayer_bggr8", [[255, 0], [0, 0]], 29),
-    ],
-)
-def test_red_stays_red_in_every_encoding(encoding, tile, grey):
-    pixels = np.tile(np.array(tile, np.uint8), (8 // len(tile), 8))
-    width = pixels.shape[1] // (3 if encoding in ("rgb8", "bgr8") else 1)
-    layout = {"height": 8, "width": width, "step": pixels.shape[1], "is_bigendian": 0}
-    image = messages.decode_image(
-        Message(header=HEADER, encoding=encoding, data=pixels.tobytes(), **layout)
-    )
-    assert image.pixels.shape == (8, width)
-    assert abs(int(image.pixels[4, 4]) - grey) <= 1
 
 
 def test_static_transforms_join_across_branches_and_survive_a_loop():

@@ -74,6 +74,8 @@ def test_the_node_shows_its_work_and_saves_it(demo, live):
     assert heard["path"][-1] > 5
     assert heard["diagnostics"][-1]["received_scans"] == str(len(heard["sent_at"]))
     assert heard["diagnostics"][-1]["degenerate"] == "0"
+    assert heard["diagnostics"][-1]["cues"] == "geometry, reflectivity, imu, camera, registrar"
+    assert heard["diagnostics"][-1]["LiDAR layout"].startswith("128 beams x 1024 columns")
     sigma = heard["odometry"][-1]["variances"][0] ** 0.5
     assert "reflectivity" in heard["status"][-1]
     assert float(heard["status"][-1].split()[-2]) == pytest.approx(sigma, abs=0.002)
@@ -124,7 +126,7 @@ def test_a_backlog_drops_the_oldest_clouds_and_gaps_are_counted():
     for second in seconds:
         inbox.put_cloud(Message(header=Message(stamp=Message(sec=second, nanosec=0))))
     inbox.close()
-    assert [cloud.header.stamp.sec for cloud, _ in iter(inbox.take, None)] == seconds[3:]
+    assert [cloud.message.header.stamp.sec for cloud, _ in iter(inbox.take, None)] == seconds[3:]
     assert (inbox.dropped, inbox.missing) == (3, 2)
 
 

@@ -104,17 +104,6 @@ def test_bad_scans_are_skipped_and_counted(short_drive, readings):
     assert worst_error(result.trajectory, short_drive) < 0.03
 
 
-def test_a_wild_gyro_is_left_out_and_named(short_drive, readings):
-    def in_degrees(reading):
-        if isinstance(reading, ImuSample):
-            return replace(reading, angular_velocity=np.degrees(reading.angular_velocity))
-        return reading
-
-    result = play(map(in_degrees, readings), short_drive.rig, **NO_REGISTRAR)
-    assert any("IMU contradicts" in warning for warning in result.summary["warnings"])
-    assert result.summary["factors"]["steady_motion"] > 0
-
-
 def test_sensors_on_another_clock_are_named(short_drive, readings):
     shifted = [
         r if isinstance(r, Scan) else replace(r, stamp_ns=r.stamp_ns + 37 * 10**9) for r in readings

@@ -95,14 +95,13 @@ def test_odometry_without_a_twist_gives_its_speed_by_its_poses():
     def backing_north(second):
         heading = Message(x=0.0, y=0.0, z=-(0.5**0.5), w=0.5**0.5)
         return Message(
-            header=Message(stamp=Message(sec=second, nanosec=0)),
             pose=Message(
                 pose=Message(position=Message(x=5.0, y=2.0 * second, z=0.0), orientation=heading)
             ),
             twist=Message(twist=Message(linear=Message(x=0.0))),
         )
 
-    *_, last = map(WheelDecoder(), map(backing_north, (1, 2, 4)))
+    *_, last = map(WheelDecoder(), map(backing_north, (1, 2, 4)), (10**9, 2 * 10**9, 4 * 10**9))
     assert (last.stamp_ns, last.speed) == (3 * 10**9, pytest.approx(-2.0))
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tunnel_slam.evaluation.report import Run
 from tunnel_slam.formats.run_folder import RunFolder
+from tunnel_slam.inputs.replay import replay
 from tunnel_slam.progress import Progress, silent
-from tunnel_slam.replay import replay
 from tunnel_slam.settings import Settings
 from tunnel_slam.slam import Slam
 
@@ -24,15 +24,15 @@ def run_recording(
     began = time.perf_counter()
     folder, slam = RunFolder(out, overwrite), Slam(settings)
     stopped = False
-    with replay(recording, slam) as (total, steps):
-        for done, estimate in enumerate(steps, 1):
+    with replay(recording, slam) as played:
+        for done, estimate in enumerate(played.steps, 1):
             if estimate:
                 folder.journal(estimate)
-            progress(done / total)
+            progress(done / played.total)
             if stopped := interrupted():
-                slam.warn(f"the run was interrupted after {done} of {total} scans")
+                slam.warn(f"the run was interrupted after {done} of {played.total} scans")
                 break
-    result = slam.finish()
+    result = played.finish()
     result.summary["interrupted"] = stopped
     result.summary["timings"]["total_s"] = round(time.perf_counter() - began, 2)
     return folder.write(result, slam.settings)

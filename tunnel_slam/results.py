@@ -1,6 +1,6 @@
 """What `Slam` returns: an estimate for each scan, and the result of the whole run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,19 @@ class Result:
     linked: Array  # for each scan, whether a registrar factor ends at it
     map: KeyframeMap
     summary: dict[str, Any]
+
+    def earlier_by(self, shift_ns: int) -> "Result":
+        """The same, on another clock."""
+
+        def shifted(items: list[Any]) -> list[Any]:
+            return [replace(item, stamp_ns=item.stamp_ns - shift_ns) for item in items]
+
+        return replace(
+            self,
+            trajectory=replace(self.trajectory, stamps_ns=self.trajectory.stamps_ns - shift_ns),
+            estimates=shifted(self.estimates),
+            map=replace(self.map, submaps=shifted(self.map.submaps)),
+        )
 
     @property
     def odometry(self) -> Trajectory:

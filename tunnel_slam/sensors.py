@@ -10,6 +10,7 @@ from tunnel_slam.geometry import Array
 
 SECOND_NS = 1_000_000_000
 GRAVITY = 9.80665
+USUAL_SWEEP = 0.1  # seconds
 SMALLEST_IMAGE = 8
 
 

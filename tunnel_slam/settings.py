@@ -1,5 +1,7 @@
 """The one schema behind YAML files, `--set`, ROS parameters and the reference page."""
 
+import math
+import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -15,6 +17,21 @@ from tunnel_slam.formats.config import flatten, read_values
 
 def _lower_case(value: object) -> str:
     return str(value).lower()
+
+
+def _mounting(value: object) -> str:
+    """Six or seven numbers, from a list or from text, as text."""
+    numbers = [float(part) for part in re.split(r"[][(),;\s]+", str(value)) if part]
+    if len(numbers) not in (0, 6, 7) or not all(abs(number) < 1000 for number in numbers):
+        raise ValueError("give x y z roll pitch yaw, or x y z qx qy qz qw, with decimal points")
+    if len(numbers) == 6 and max(map(abs, numbers[3:])) > math.tau + 0.01:
+        raise ValueError("give the angles in radians")
+    if len(numbers) == 7 and abs(math.hypot(*numbers[3:]) - 1) > 0.02:
+        raise ValueError("qx qy qz qw is not a unit quaternion")
+    return " ".join(map(str, numbers))
+
+
+Mounting = Annotated[str, BeforeValidator(_mounting)]
 
 
 class Group(BaseModel):
@@ -39,6 +56,12 @@ class Frames(Group):
     map: str = Field("map", min_length=1, description="The optimised world frame.")
     odom: str = Field("odom", min_length=1, description="The continuous world frame.")
     base: str = Field("base_link", min_length=1, description="The frame whose pose is reported.")
+
+
+class Mountings(Group):
+    lidar: Mounting = Field("", description="The clouds' frame in `frames.base`. Empty: from TF.")
+    imu: Mounting = Field("", description="The IMU's frame, likewise.")
+    camera: Mounting = Field("", description="The optical frame (z forward, x right), likewise.")
 
 
 class Tracking(Group):
@@ -87,6 +110,7 @@ class Settings(Group):
     input: Input = Input.model_validate({})
     topics: Topics = Topics.model_validate({})
     frames: Frames = Frames.model_validate({})
+    mountings: Mountings = Mountings.model_validate({})
     tracking: Tracking = Tracking.model_validate({})
     imu: Imu = Imu.model_validate({})
     camera: Camera = Camera.model_validate({})
@@ -120,8 +144,11 @@ class Settings(Group):
             settings = cls.model_validate(nested)
         except ValidationError as error:
             first = error.errors()[0]
-            key = ".".join(map(str, first["loc"]))
-            raise SettingsError(f"setting {key}={first['input']!r}: {first['msg']}") from error
+            key, cause = (
+                ".".join(map(str, first["loc"])),
+                first["msg"].removeprefix("Value error, "),
+            )
+            raise SettingsError(f"setting {key}={first['input']!r}: {cause}") from error
         if settings.input.min_range >= settings.input.max_range:
             raise SettingsError("setting input.min_range must be less than input.max_range")
         if settings.registrar.method == "fpfh" and settings.registrar.weights:

@@ -10,6 +10,7 @@ from tunnel_slam.errors import InputError
 from tunnel_slam.findings import Findings
 from tunnel_slam.footing import Footing, Support
 from tunnel_slam.geometry import Array, invert, separation
+from tunnel_slam.graph.audit import Seen
 from tunnel_slam.graph.factors import Edge, State
 from tunnel_slam.graph.motion import MotionModel, Prediction
 from tunnel_slam.graph.smoother import Smoother
@@ -75,7 +76,7 @@ class Slam:
 
     def add_imu(self, sample: ImuSample) -> None:
         if self.settings.imu.enabled:
-            taken = self._motion.imu.add(sample)
+            taken = self._motion.imu.log.add(sample)
             self.counts["imu_samples" if taken else "skipped_imu_samples"] += 1
 
     def add_wheels(self, sample: WheelSample) -> None:
@@ -133,9 +134,12 @@ class Slam:
         findings = Findings(found, sighting)
         seen = findings.placed(pose, graph), SEEN_SIGMA if findings.seen else spread
         roll = self._wheels.roll((previous_ns, sweep.scan.middle_ns), graph, *seen)
+        relative = invert(graph.pose(reference.node)) @ seen[0]
+        checked = Seen(sweep.scan.middle_ns, reference.node, relative, findings.seen, not found)
         findings = replace(findings, roll=roll)
         self._fuse(prediction, findings, findings.placed(pose, graph))
         self._settle(tracked, held=bool(findings.held_by))
+        self._review(checked)
 
         evidence = Evidence(
             "lost" if found is None else "recovered" if tracked.recovered else "tracked",
@@ -188,6 +192,24 @@ class Slam:
             )
             graph.stood_at(stood, guessed)
 
+    def _review(self, seen: Seen) -> None:
+        """Take back what a sensor has said once the motion contradicts it, and say so."""
+        graph, imu = self._graph, self._motion.imu
+        if self._motion.review(seen, graph):
+            self.warn(
+                f"the IMU contradicts the scans and was left out: {imu.fault}; "
+                "check its mounting (/tf_static or mountings.imu), units and clock"
+                if imu.fault
+                else "the motion shows that the IMU's and the scans' stamps differ; corrected"
+            )
+        if fault := self._camera.review(graph):
+            self.warn(
+                f"the camera contradicts the scans and was left out: {fault}; "
+                "check the mounting of its optical frame (/tf_static or mountings.camera)"
+            )
+        if self._wheels.contradicted:
+            self.warn("the wheel odometry was left out where it contradicts the other sensors")
+
     def _due_links(self, wait: bool = False) -> list[Edge]:
         edges = self._links.edges(wait) if self._links else []
         self._linked.update(edge.later for edge in edges)
@@ -223,13 +245,12 @@ class Slam:
     def _publish(self, sweep: Sweep, reference: int, evidence: Evidence) -> Estimate:
         self.sweep = sweep
         self.counts[f"{evidence.tracking}_scans"] += 1
-        if self._motion.imu_contradicted:
-            self.warn(
-                "the IMU contradicts the scans and was left out; check its mounting and clock"
-            )
-        if self._wheels.contradicted:
-            self.warn("the wheel odometry was left out where it contradicts the other sensors")
         return self._logbook.enter(self._graph, sweep, reference, evidence)
+
+    @property
+    def imu_delay_ns(self) -> int:
+        """By how much the motion shows the IMU's stamps to be late, against the scans'."""
+        return self._motion.imu.delay_ns
 
     @property
     def sweep_pose(self) -> Array:

@@ -11,7 +11,7 @@ from tunnel_slam.vision.calibration import Calibration
 
 FACTORS = ("tracking", "registrar", "camera", "imu", "steady_motion", "wheels", "standstill")
 COUNTED = (
-    *("skipped_scans", "dropped_scans", "recovered_scans", "lost_scans"),
+    *("skipped_scans", "dropped_scans", "missing_scans", "recovered_scans", "lost_scans"),
     *("imu_samples", "skipped_imu_samples", "images", "skipped_images", "refuted_images"),
     *("wheel_samples", "skipped_wheel_samples"),
 )
@@ -30,8 +30,9 @@ UNUSED = {
     ),
 }
 TROUBLES = {
-    "skipped_scans": "scan(s) were skipped: empty, unreadable or out of order",
+    "skipped_scans": "scan(s) were skipped: empty, unreadable, repeated or out of order",
     "dropped_scans": "scan(s) were dropped because the node fell behind",
+    "missing_scans": "scan(s) never reached the node; see 'When no cloud arrives' in docs/ros.md",
     "lost_scans": "scan(s) could not be registered; their poses are predictions",
     "degenerate_scans": "scan(s) had nothing but prediction along the axis; see sigma_along",
     "solver_failures": "solver failure(s) were recovered from",
@@ -70,7 +71,9 @@ def summarise(
         f"{counts[name]} {meaning}" for name, meaning in TROUBLES.items() if counts[name]
     ]
     for cue, (received, hint) in UNUSED.items():
-        if counts[received] and not graph.factors[cue] and len(estimates) > 1:
+        sensor = hint.partition(" gave")[0]
+        explained = any(w.startswith(sensor) and "left out" in w for w in warnings)
+        if counts[received] and not (graph.factors[cue] or explained) and len(estimates) > 1:
             warnings.append(hint)
     milliseconds = 1000 * np.array(seconds)
     return {

@@ -5,7 +5,8 @@ import sys
 
 import typer
 
-from tunnel_slam.cli import demo, evaluate, register, run, simulate, train
+from tunnel_slam.cli import demo, doctor, evaluate, register, run, simulate, train
+from tunnel_slam.cli.terminal import plain
 from tunnel_slam.errors import TunnelSlamError
 from tunnel_slam.process import tune_for_tracking
 
@@ -20,6 +21,7 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(run.run)
+app.command()(doctor.doctor)
 app.command("eval")(evaluate.evaluate)
 app.command()(register.register)
 app.command()(simulate.simulate)
@@ -34,8 +36,7 @@ def main() -> None:
     try:
         app(prog_name="tunnel-slam")
     except TunnelSlamError as error:
-        sys.exit(f"error: {error}")
+        sys.exit(plain(f"error: {error}"))
     except OSError as error:
-        sys.exit(
-            f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}"
-        )
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        sys.exit(plain(f"error: {cause}"))

@@ -24,12 +24,17 @@ def bars(*labels: str) -> Iterator[list[Progress]]:
         yield [advance(shown.add_task(label, total=1)) for label in labels]
 
 
+def plain(text: str) -> str:
+    """Names from a recording must not move the cursor or break the line."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
 def print_table(rows: dict[str, str]) -> None:
     width = max(map(len, rows))
     for name, text in rows.items():
-        print(f"{name:{width}}  {text}")
+        print(plain(f"{name:{width}}  {text}"))
 
 
 def warn(messages: list[str]) -> None:
     for message in messages:
-        print(f"warning: {message}", file=sys.stderr)
+        print(f"warning: {plain(message)}", file=sys.stderr)

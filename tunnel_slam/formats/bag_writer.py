@@ -66,7 +66,7 @@ def _offer(durability: QosDurability) -> Qos:
 
 
 class BagWriter:
-    """Every method's first argument is the time of arrival, in nanoseconds."""
+    """Times are in nanoseconds."""
 
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
@@ -91,7 +91,10 @@ class BagWriter:
         return self._new("std_msgs/Header", time, frame)
 
     def _write(self, topic: str, arrival_ns: int, kind: str, *fields: Any) -> None:
-        message = self._new(kind, *fields)
+        self.message(topic, arrival_ns, self._new(kind, *fields))
+
+    def message(self, topic: str, arrival_ns: int, message: Any) -> None:
+        """Any message of `rosbags`."""
         if topic not in self._connections:
             latched = topic == "/tf_static"
             offer = _offer(QosDurability.TRANSIENT_LOCAL if latched else QosDurability.VOLATILE)

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from tunnel_slam.errors import InputError, OutputError
 from tunnel_slam.evaluation.report import Run, render_report
-from tunnel_slam.formats.atomic import write_text
+from tunnel_slam.formats.atomic import SCRATCH, move_in, scratch_in, write_text, writing
 from tunnel_slam.formats.clouds import read_cloud, write_laz
 from tunnel_slam.formats.maps import write_map
 from tunnel_slam.formats.text import read_text
@@ -21,7 +22,7 @@ from tunnel_slam.settings import Settings
 JOURNAL = "odometry.partial.tum"
 FILES = (
     *("trajectory.tum", "odometry.tum", "poses.csv", "config.yaml"),
-    *("map", "map.laz", "report.html", "summary.json", JOURNAL),
+    *("map", "map.laz", "report.html", "summary.json"),
 )
 NUMBER_COLUMNS = (
     *("time", "x", "y", "z", "qx", "qy", "qz", "qw", "chainage", "sigma_along", "degenerate"),
@@ -56,13 +57,27 @@ def _columns(table: str) -> dict[str, Any]:
     return columns | {"wheels": np.array([row.get("wheels", 0) for row in rows], float)}
 
 
+def _write_files(path: Path, result: Result, settings: Settings) -> Run:
+    table, cloud = _poses_table(result), result.map.merged(settings.map.voxel)
+    run = Run(result.summary, _columns(table), cloud)
+    write_trajectory(path / "trajectory.tum", result.trajectory)
+    write_trajectory(path / "odometry.tum", result.odometry)
+    write_text(path / "poses.csv", table)
+    write_text(path / "config.yaml", settings.to_yaml())
+    write_map(path / "map", result.map)
+    write_laz(path / "map.laz", cloud)
+    write_text(path / "report.html", render_report(run, None))
+    write_text(path / "summary.json", json.dumps(result.summary, indent=2) + "\n")
+    return run
+
+
 class RunFolder:
     """Poses go to a journal as they come, so that even a killed run leaves them."""
 
     def __init__(self, path: Path, overwrite: bool = False) -> None:
         if path.exists() and not path.is_dir():
             raise OutputError(f"{path} is a file, not a folder")
-        if not overwrite and (taken := [name for name in FILES if (path / name).exists()]):
+        if not overwrite and (taken := [n for n in (*FILES, JOURNAL) if (path / n).exists()]):
             raise OutputError(
                 f"{path} already holds {taken[0]}; choose another folder or `run --overwrite`"
             )
@@ -70,27 +85,27 @@ class RunFolder:
         self._journalling = False
 
     def journal(self, estimate: Estimate) -> None:
-        if not self._journalling:
+        """Whole lines only: half of one would read as a pose with too few digits."""
+        line = tum_line(estimate.stamp_ns, estimate.odom_pose).encode()
+        with writing(self.path / JOURNAL):
             self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / JOURNAL).open("a" if self._journalling else "w") as journal:
-            journal.write(tum_line(estimate.stamp_ns, estimate.odom_pose))
-        self._journalling = True
+            with (self.path / JOURNAL).open("ab" if self._journalling else "wb", 0) as journal:
+                self._journalling, end = True, journal.tell()
+                if journal.write(line) < len(line):
+                    journal.truncate(end)
+                    raise OSError("the disk is full")
 
     def write(self, result: Result, settings: Settings) -> Run:
-        """summary.json comes last: with it, the folder is whole."""
-        path, table = self.path, _poses_table(result)
-        (path / "summary.json").unlink(missing_ok=True)
-        write_trajectory(path / "trajectory.tum", result.trajectory)
-        write_trajectory(path / "odometry.tum", result.odometry)
-        write_text(path / "poses.csv", table)
-        write_text(path / "config.yaml", settings.to_yaml())
-        write_map(path / "map", result.map)
-        cloud = result.map.merged(settings.map.voxel)
-        write_laz(path / "map.laz", cloud)
-        run = Run(result.summary, _columns(table), cloud)
-        write_text(path / "report.html", render_report(run, None))
-        write_text(path / "summary.json", json.dumps(result.summary, indent=2) + "\n")
-        (path / JOURNAL).unlink(missing_ok=True)
+        """All files or none. summary.json comes last: with it, the folder is whole."""
+        with writing(self.path):
+            for stale in self.path.glob(f"{SCRATCH}*"):  # of a run that was killed
+                shutil.rmtree(stale)
+            with scratch_in(self.path) as scratch:
+                run = _write_files(scratch, result, settings)
+                (self.path / "summary.json").unlink(missing_ok=True)
+                for name in FILES:
+                    move_in(scratch / name, self.path / name)
+            (self.path / JOURNAL).unlink(missing_ok=True)
         return run
 
 

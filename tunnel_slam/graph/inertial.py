@@ -39,13 +39,19 @@ class Readings:
         return np.sqrt(variances * (self.times[-1] - self.times[0]) / (len(self.times) - 1))
 
 
+def force_unit(forces: Array) -> float | None:
+    """Some drivers publish g rather than m/s^2. None if neither would hold gravity."""
+    size = float(np.median(np.linalg.norm(forces, axis=1)))
+    return next((unit for unit in (1.0, GRAVITY) if 0.5 < size * unit / GRAVITY < 2), None)
+
+
 class ImuLog:
     def __init__(self) -> None:
         self._log = SampleLog(MOST_SAMPLES, LARGEST_READING, LONGEST_GAP)
         self._force_unit: float | None = None
 
     def add(self, sample: ImuSample) -> bool:
-        """False if the sample is unusable or out of order."""
+        """False if the sample is unusable or a repeat."""
         row = np.concatenate([sample.acceleration, sample.angular_velocity], dtype=float)
         return self._log.add(sample.stamp_ns, row)
 
@@ -57,9 +63,9 @@ class ImuLog:
         if (samples := self._log.covering(start_ns, end_ns, fewest=2)) is None:
             return None
         times, values = samples
-        if self._force_unit is None:  # some drivers publish g rather than m/s^2
-            in_g = 0.5 < np.median(np.linalg.norm(values[:, :3], axis=1)) < 2
-            self._force_unit = GRAVITY if in_g else 1.0
+        self._force_unit = self._force_unit or force_unit(values[:, :3])
+        if self._force_unit is None:
+            return None
         rotation, lever = lidar_from_imu[:3, :3], lidar_from_imu[:3, 3]
         force, turn = self._force_unit * values[:, :3] @ rotation.T, values[:, 3:] @ rotation.T
         spin_up = np.gradient(turn, times, axis=0)

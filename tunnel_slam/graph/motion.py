@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import gtsam
@@ -14,11 +15,12 @@ from tunnel_slam.geometry import (
     invert,
     rigid,
     rotation_exp,
-    separation,
     to_vector,
 )
+from tunnel_slam.graph.audit import Seen
 from tunnel_slam.graph.factors import State, as_bias
-from tunnel_slam.graph.inertial import ImuLog, Readings
+from tunnel_slam.graph.imu_trust import TrustedImu
+from tunnel_slam.graph.inertial import Readings
 from tunnel_slam.graph.smoother import Smoother
 from tunnel_slam.sensors import GRAVITY, SECOND_NS, Rig, Scan
 from tunnel_slam.tracking.deskew import KNOTS, SweepMotion
@@ -29,7 +31,6 @@ LEAST_IMU_NOISE = np.array([0.003, 0.0003])
 LEAST_STEADY_NOISE = np.array([0.6, 0.03])
 SCALE_NOISE = 0.002  # root seconds; errors of scale and alignment act as noise in brisk motion
 STEADY_HORIZON = 0.6  # seconds for which a turn is assumed to go on
-JUDGED_STEPS = 30
 
 
 @dataclass(frozen=True)
@@ -94,22 +95,14 @@ class MotionModel:
     """Predicts each scan, and learns from the misses how far to trust itself."""
 
     def __init__(self, rig: Rig) -> None:
-        self.imu = ImuLog()
-        self.imu_contradicted = False
+        self.imu = TrustedImu(rig)
         self._rig = rig
         self._twist = np.zeros(6)
         self._needed = {inertial: deque[Array](maxlen=7) for inertial in (False, True)}
         self._vibration = np.zeros(2)
-        self._turns: deque[tuple[float, float]] = deque(maxlen=JUDGED_STEPS)
-
-    def _readings(self, start_ns: int, end_ns: int) -> Readings | None:
-        mounting = self._rig.lidar_from_imu
-        if mounting is None or self.imu_contradicted:
-            return None
-        return self.imu.between(start_ns, end_ns, mounting)
 
     def first_sweep(self, scan: Scan, graph: Smoother) -> SweepMotion:
-        readings = self._readings(scan.middle_ns, scan.end_ns)
+        readings = self.imu.between(scan.middle_ns, scan.end_ns)
         if readings is None:
             return SweepMotion.steady(np.zeros(6))
         self._level(readings, graph)
@@ -121,8 +114,7 @@ class MotionModel:
 
     def predict(self, previous_ns: int, scan: Scan, graph: Smoother) -> Prediction:
         seconds = (scan.middle_ns - previous_ns) / SECOND_NS
-        readings = self._readings(previous_ns, scan.end_ns)
-        self.imu.forget_before(previous_ns)
+        readings = self.imu.between(previous_ns, scan.end_ns)
         noise = LEAST_STEADY_NOISE
         if readings:
             self._level(readings, graph)
@@ -164,8 +156,6 @@ class MotionModel:
             self._needed.values()
         ):  # the first step: the speed was unknown, not mispredicted
             misses[0] = 0.0
-        if inertial:
-            self._judge_gyro(misses[1], separation(last.pose, pose)[1])
         unit_noise = np.array([math.sqrt(seconds**3 / 3), math.sqrt(seconds)])
         needed = misses / unit_noise
         if inertial:
@@ -179,12 +169,16 @@ class MotionModel:
         noise = np.maximum(needed, prediction.noise)
         return _preintegrate(prediction.readings, seconds, last.bias, noise)
 
-    def _judge_gyro(self, miss: float, turn: float) -> None:
-        """A gyro that does worse than assuming no turn has the wrong frame, unit or clock."""
-        self._turns.append((miss, turn))
-        misses, turns = np.array(self._turns).T
-        if np.count_nonzero(misses > np.maximum(turns, 0.01)) > JUDGED_STEPS // 3:
-            self.imu_contradicted = True
+    def review(self, seen: Seen, graph: Smoother) -> bool:
+        """Check the IMU against the newest scan. True if what it had said was taken back."""
+        if not self.imu.review(len(graph) - 1, seen):
+            return False
+        steady = partial(_preintegrate, None, bias=np.zeros(6), noise=LEAST_STEADY_NOISE)
+        graph.withdraw_imu(self.imu.good_until, steady)
+        self._needed[True].clear()
+        if self.imu.fault and not self.imu.good_until:  # it was no guide to what is up
+            graph.level(self._rig.base_from_lidar @ invert(graph.pose(0)), by_gravity=False)
+        return True
 
     def advance(self, previous_from_newest: Array, seconds: float) -> None:
         self._twist = to_vector(previous_from_newest) / seconds

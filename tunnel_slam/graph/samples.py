@@ -17,17 +17,14 @@ class SampleLog:
         self._rows: list[Array] = []
 
     def add(self, stamp_ns: int, row: Array) -> bool:
-        """False if the sample is unusable or out of order."""
-        if not np.abs(row).max() < self._largest:
+        """False if the sample is unusable or a repeat."""
+        place = bisect_left(self._stamps, stamp_ns)
+        if not np.abs(row).max() < self._largest or self._stamps[place : place + 1] == [stamp_ns]:
             return False
-        if self._stamps and stamp_ns <= self._stamps[-1]:
-            if self._stamps[-1] - stamp_ns < SECOND_NS:
-                return False
-            self._keep(slice(bisect_left(self._stamps, stamp_ns)))  # a stray future stamp
-        if len(self._stamps) >= self._most:
+        self._stamps.insert(place, stamp_ns)
+        self._rows.insert(place, row)
+        if len(self._stamps) > self._most:
             self._keep(slice(self._most // 2, None))
-        self._stamps.append(stamp_ns)
-        self._rows.append(row)
         return True
 
     def _keep(self, part: slice) -> None:

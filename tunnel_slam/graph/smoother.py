@@ -5,7 +5,7 @@ logged, for a new window after a failure and for one solution of the whole run a
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
@@ -46,10 +46,15 @@ class _Node:
     state: State
     motion: list[Any]  # the factors that tie it to the node before, or to the ground
     covariance: Array  # of the pose since the start, as known at the time
+    inertial: bool = False
     edges: list[Edge] = field(default_factory=list)
     guesses: list[Any] = field(default_factory=list)  # factors that may be withdrawn
     step: Array = field(default_factory=lambda: np.eye(4))  # from the node before, as last smoothed
     belief: Belief | None = None  # kept where a window may open
+
+
+def _motion_factor(node: int, preintegrated: Any) -> Any:
+    return gtsam.ImuFactor(X(node - 1), V(node - 1), X(node), V(node), B(node - 1), preintegrated)
 
 
 class Smoother:
@@ -57,7 +62,7 @@ class Smoother:
         self._nodes = [_Node(first, [], np.zeros((6, 6)))]
         self.factors: Counter[str] = Counter()
         self.failures = 0
-        self.levelled = False
+        self.levelled, self._origin = False, first.pose
         self.velocity_covariance = FIRST_SPEED_SIGMA**2 * np.eye(3)
         self.wheel_scale, self.wheel_scale_sigma = 1.0, WHEEL_SCALE_SIGMA
         self._open_window(0)
@@ -83,8 +88,8 @@ class Smoother:
             return np.asarray(self._isam.calculateEstimatePose3(X(node)).matrix())
         return self._nodes[node].state.pose
 
-    def level(self, turn: Array) -> None:
-        """Rotate the world so that z is roughly up. From now on gravity refines that."""
+    def level(self, turn: Array, by_gravity: bool = True) -> None:
+        """Rotate the world so that z is roughly up. From now on gravity may refine that."""
         self._collect()
         for node in self._nodes:
             state = node.state
@@ -92,7 +97,7 @@ class Smoother:
                 state, pose=turn @ state.pose, velocity=turn[:3, :3] @ state.velocity
             )
             node.belief = None
-        self.levelled = True
+        self.levelled, self._origin = by_gravity, self._nodes[0].state.pose
         self._reopen()
 
     def withdraw_guesses(self, after: int = 0) -> None:
@@ -101,6 +106,27 @@ class Smoother:
         for node in self._nodes[after + 1 :]:
             node.edges = [edge.without_guess() for edge in node.edges]
             node.guesses, node.belief = [], None
+        self._reopen(min(after // OVERLAP * OVERLAP, self._first))
+
+    def withdraw(self, cue: str) -> None:
+        """Forget a cue's edges in the window."""
+        self._collect()
+        first = self._first
+        for node in self._nodes[first + 1 :]:
+            self.factors[cue] -= sum(edge.cue == cue for edge in node.edges)
+            node.edges, node.belief = [edge for edge in node.edges if edge.cue != cue], None
+        if not first:  # they may have tilted the world, to make gravity explain them
+            self.level(self._origin @ invert(self._nodes[0].state.pose), self.levelled)
+        self._reopen(first)
+
+    def withdraw_imu(self, after: int, steady: Callable[[float], Any]) -> None:
+        """After this node, assume `steady` motion over each interval instead."""
+        self._collect()
+        for number, node in enumerate(self._nodes[after + 1 :], after + 1):
+            seconds = node.motion[0].preintegratedMeasurements().deltaTij()
+            node.motion[0], node.belief = _motion_factor(number, steady(seconds)), None
+            self.factors.update(imu=-node.inertial, steady_motion=+node.inertial)
+            node.inertial = False
         self._reopen(min(after // OVERLAP * OVERLAP, self._first))
 
     def stood_at(self, nodes: Iterable[int], guessed: bool) -> None:
@@ -120,13 +146,13 @@ class Smoother:
         old = new - 1
         walk = gtsam.noiseModel.Diagonal.Sigmas(BIAS_WALK * np.sqrt(preintegrated.deltaTij()))
         motion = [
-            gtsam.ImuFactor(X(old), V(old), X(new), V(new), B(old), preintegrated),
+            _motion_factor(new, preintegrated),
             gtsam.BetweenFactorConstantBias(B(old), B(new), as_bias(np.zeros(6)), walk),
         ]
         if roll:
             motion.append(roll.factor(new))
             self.factors["wheels"] += 1
-        self._nodes.append(_Node(start, motion, self.covariance))
+        self._nodes.append(_Node(start, motion, self.covariance, inertial))
         self._nodes[new].step = invert(self._nodes[old].state.pose) @ start.pose
         self.factors["imu" if inertial else "steady_motion"] += 1
         self.add_edges(edges)

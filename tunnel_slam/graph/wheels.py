@@ -28,7 +28,7 @@ class Wheels:
         self._slips: deque[bool] = deque(maxlen=JUDGED_STEPS)
 
     def add(self, sample: WheelSample) -> bool:
-        """False if the sample is unusable or out of order."""
+        """False if the sample is unusable or a repeat."""
         return self._log.add(sample.stamp_ns, np.array([sample.speed], float))
 
     def _distance(self, start_ns: int, end_ns: int) -> float | None:

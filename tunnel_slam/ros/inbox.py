@@ -1,16 +1,24 @@
 """Messages on their way from the ROS callbacks to the tracking thread."""
 
+import time
 from collections import deque
 from threading import Condition
-from typing import Any
+from typing import Any, NamedTuple
 
 from tunnel_slam.formats.messages import stamp_of
+from tunnel_slam.inputs.intake import DEPTHS
 from tunnel_slam.sensors import SECOND_NS
 
-DEPTHS = {"static_transforms": 1000, "camera_info": 1, "imu": 20_000, "wheels": 10_000, "image": 32}
+LATCHED = {"static_transforms": 1000, "camera_info": 1}
 CLOUD_DEPTH = 10
 IMU_WAIT = 0.04  # seconds
 IMU_LEAD_NS = 80_000_000  # most of a sweep
+
+
+class Letter(NamedTuple):
+    kind: str
+    arrival_ns: int
+    message: Any
 
 
 class Inbox:
@@ -19,18 +27,19 @@ class Inbox:
     def __init__(self) -> None:
         self.received = self.dropped = self.missing = 0
         self._changed = Condition()
-        self._clouds: deque[Any] = deque(maxlen=CLOUD_DEPTH)
-        self._others: dict[str, deque[Any]] = {
-            kind: deque(maxlen=depth) for kind, depth in DEPTHS.items()
+        self._clouds: deque[Letter] = deque(maxlen=CLOUD_DEPTH)
+        self._others: dict[str, deque[Letter]] = {
+            kind: deque(maxlen=depth) for kind, depth in (DEPTHS | LATCHED).items()
         }
         self._intervals: deque[int] = deque(maxlen=15)
         self._cloud_ns: int | None = None
         self._imu_ns: int | None = None
         self._closed = False
+        self._reported: dict[str, int] = {}
 
     def put(self, kind: str, message: Any) -> None:
         with self._changed:
-            self._others[kind].append(message)
+            self._others[kind].append(Letter(kind, time.time_ns(), message))
             if kind == "imu":
                 self._imu_ns = stamp_of(message)
                 if self._clouds:
@@ -41,7 +50,7 @@ class Inbox:
             self._count_missing(stamp_of(message))
             self.received += 1
             self.dropped += len(self._clouds) == CLOUD_DEPTH
-            self._clouds.append(message)
+            self._clouds.append(Letter("points", time.time_ns(), message))
             self._changed.notify()
 
     def _count_missing(self, stamp_ns: int) -> None:
@@ -54,6 +63,12 @@ class Inbox:
             self.missing += max(round(interval / usual) - 1, 0)
         self._cloud_ns = stamp_ns
 
+    def losses(self) -> dict[str, int]:
+        """Since the last call."""
+        now = {"dropped_scans": self.dropped, "missing_scans": self.missing}
+        before, self._reported = self._reported, now
+        return {name: count - before.get(name, 0) for name, count in now.items()}
+
     def close(self) -> None:
         with self._changed:
             self._closed = True
@@ -63,16 +78,16 @@ class Inbox:
         """Also true without an IMU, or with one that has stopped."""
         if self._imu_ns is None:
             return True
-        return not -SECOND_NS < self._imu_ns - stamp_of(self._clouds[0]) < IMU_LEAD_NS
+        return not -SECOND_NS < self._imu_ns - stamp_of(self._clouds[0].message) < IMU_LEAD_NS
 
-    def take(self) -> tuple[Any, list[tuple[str, Any]]] | None:
+    def take(self) -> tuple[Letter, list[Letter]] | None:
         """Wait for the next cloud, and all else that came so far. None once closed and empty."""
         with self._changed:
             self._changed.wait_for(lambda: self._clouds or self._closed)
             if not self._clouds:
                 return None
             self._changed.wait_for(self._imu_caught_up, IMU_WAIT)
-            others = [(kind, message) for kind, queue in self._others.items() for message in queue]
+            others = [letter for queue in self._others.values() for letter in queue]
             for queue in self._others.values():
                 queue.clear()
             return self._clouds.popleft(), others

@@ -1,8 +1,9 @@
 """The ROS 2 node. Callbacks only queue messages; a second thread tracks."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -16,24 +17,22 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, Imu, PointCloud2
 from tf2_msgs.msg import TFMessage
 
-from tunnel_slam.feed import Feed
+from tunnel_slam.errors import OutputError
 from tunnel_slam.formats.config import flatten, live_topics
-from tunnel_slam.formats.messages import stamp_of
 from tunnel_slam.formats.run_folder import RunFolder
 from tunnel_slam.formats.static_tf import StaticTree
+from tunnel_slam.inputs.feed import Feed
 from tunnel_slam.ros import READY
 from tunnel_slam.ros.health import Health
 from tunnel_slam.ros.inbox import Inbox
 from tunnel_slam.ros.outputs import Outputs
 from tunnel_slam.ros.robot_odometry import RobotOdometry
 from tunnel_slam.ros.subscriptions import MatchedSubscription
-from tunnel_slam.sensors import SECOND_NS, Rig
-from tunnel_slam.settings import Settings
+from tunnel_slam.settings import Settings, Topics
 from tunnel_slam.slam import Slam
 from tunnel_slam.warm_up import warm_up
 
 ROS_OWN_PARAMETERS = ("use_sim_time", "start_type_description_service", "qos_overrides")
-RESTART_NS = 2 * SECOND_NS  # a step back this long means that a bag has looped
 
 
 class SlamNode(Node):
@@ -42,6 +41,7 @@ class SlamNode(Node):
         super().__init__("tunnel_slam", automatically_declare_parameters_from_overrides=True)
         self.settings = settings = self._read_settings()
         Path(settings.node.out).expanduser().mkdir(parents=True, exist_ok=True)
+        self._topics = Topics(**live_topics(dict(flatten(settings.model_dump()))))
         self._inbox = Inbox()
         self._robot = None if settings.node.publish_odom_tf else RobotOdometry(settings.frames)
         self._outputs = Outputs(self, settings.frames, self._robot)
@@ -66,7 +66,7 @@ class SlamNode(Node):
 
     def _subscribe(self) -> None:
         settings, put = self.settings, self._inbox.put
-        topics = live_topics(dict(flatten(settings.model_dump())))
+        topics = dict(self._topics)
         wanted: list[tuple[type, str, int]] = [(Imu, "imu", 1000)] if settings.imu.enabled else []
         wanted += [(Odometry, "wheels", 200)] if settings.wheels.enabled else []
         if settings.camera.enabled:
@@ -78,7 +78,7 @@ class SlamNode(Node):
         ]
         clouds = MatchedSubscription(self, PointCloud2, topics["points"], self._inbox.put_cloud, 10)
         self._inputs.append(clouds)
-        self._health = Health(self, self._inbox, clouds)
+        self._health = Health(self, self._inbox, clouds, self._topics)
         steady = Clock(clock_type=ClockType.STEADY_TIME)  # simulated time may never start
         self.create_timer(0.1, self._rematch, clock=steady)
         self.create_timer(1.0, self._health.report, clock=steady)
@@ -91,7 +91,7 @@ class SlamNode(Node):
         """Spin until `interrupted` says so, then write the run's files."""
         self.get_logger().info("warming up; the first start compiles for half a minute")
         warm_up(self.settings)
-        feed = Feed(Slam(self.settings, live=True), StaticTree())
+        feed = self._new_feed(StaticTree())
         self._subscribe()
         executor = SingleThreadedExecutor()
         executor.add_node(self)
@@ -110,36 +110,44 @@ class SlamNode(Node):
         names = (dated.with_name(dated.name + (f"-{n}" if n else "")) for n in count())
         return RunFolder(next(name for name in names if not name.exists()))
 
+    def _new_feed(self, tree: StaticTree, camera_info: Any = None) -> Feed:
+        feed = Feed(Slam(self.settings, live=True), tree, self._topics.image)
+        feed.intake.camera_info = camera_info
+        return feed
+
     def _track(self, feed: Feed) -> None:
         folder = self._new_folder()
         try:
             while taken := self._inbox.take():
-                cloud, others = taken
-                sweep = feed.slam.sweep
-                if sweep and stamp_of(cloud) < sweep.scan.stamp_ns - RESTART_NS:
+                for letter in taken[1]:
+                    feed.admit(feed.intake.decode(*letter))
+                scan = feed.admit(cloud := feed.intake.decode(*taken[0]))
+                if feed.intake.timing.replay_restarted:
                     self.get_logger().warning("the clouds' stamps went back; starting a new run")
-                    self._save(feed, folder)
-                    slam = Slam(self.settings, Rig(camera=feed.slam.rig.camera), live=True)
-                    feed, folder = Feed(slam, feed.tree), self._new_folder()
-                self._answer(cloud, others, feed, folder)
+                    with self._despite_the_disk():
+                        self._save(feed, folder)
+                    feed = self._new_feed(feed.intake.mountings.tree, feed.intake.camera_info)
+                    folder, scan = self._new_folder(), feed.admit(cloud)
+                if scan and (estimate := feed.track(scan)):
+                    self._outputs.publish(feed.as_stamped_now(estimate), feed)
+                    self._health.estimate = estimate
+                    with self._despite_the_disk():
+                        folder.journal(estimate)
+                self._health.review(feed)
         finally:
             self._save(feed, folder)
 
-    def _answer(
-        self, cloud: Any, others: list[tuple[str, Any]], feed: Feed, folder: RunFolder
-    ) -> None:
-        for kind, message in others:
-            getattr(feed, kind)(message)
-        if estimate := feed.cloud(feed.decode(cloud)):
-            self._outputs.publish(estimate, feed)
-            folder.journal(estimate)
-            self._health.estimate = estimate
-        self._health.findings = feed.problems() + feed.slam.warnings
+    @contextmanager
+    def _despite_the_disk(self) -> Iterator[None]:
+        """The robot needs its odometry even if nothing can be saved."""
+        try:
+            yield
+        except OutputError as error:
+            self._health.disk_problem = str(error)
 
     def _save(self, feed: Feed, folder: RunFolder) -> None:
         if feed.slam.sweep is None:
             return
-        feed.warn_of_problems()
-        feed.slam.counts["dropped_scans"], self._inbox.dropped = self._inbox.dropped, 0
-        folder.write(feed.slam.finish(), self.settings)
+        feed.slam.counts.update(self._inbox.losses())
+        folder.write(feed.finish(), self.settings)
         self.get_logger().info(f"wrote {folder.path}")

@@ -10,8 +10,8 @@ from sensor_msgs.msg import PointCloud2
 from tf2_msgs.msg import TFMessage
 from visualization_msgs.msg import Marker
 
-from tunnel_slam.feed import Feed
 from tunnel_slam.geometry import apply, invert
+from tunnel_slam.inputs.feed import Feed
 from tunnel_slam.pointops import evenly
 from tunnel_slam.results import Estimate
 from tunnel_slam.ros import conversions
@@ -49,7 +49,11 @@ class Outputs:
 
     def _publish_pose(self, estimate: Estimate, feed: Feed) -> None:
         frames, stamp_ns = self._frames, estimate.stamp_ns
-        odom_from_base = self._robot.at(stamp_ns, feed.tree) if self._robot else estimate.odom_pose
+        odom_from_base = (
+            self._robot.at(stamp_ns, feed.intake.mountings.tree)
+            if self._robot
+            else estimate.odom_pose
+        )
         if odom_from_base is not None:
             chain = [(frames.map, frames.odom, estimate.pose @ invert(odom_from_base))]
             chain += [] if self._robot else [(frames.odom, frames.base, odom_from_base)]

@@ -50,16 +50,17 @@ class Drive:
         image_size: tuple[int, int] | None = (1600, 1100),
         nuisances: Nuisances | None = None,
         wheels: bool = False,
+        lidar_size: tuple[int, int] = (128, 1024),
     ) -> None:
         rng = np.random.default_rng([tunnel.seed, 5])
         self._seed, self.nuisances = tunnel.seed, nuisances or Nuisances()
         self.tunnel = Tunnel(tunnel, drive.length)
         self.motion = drive_through(self.tunnel, drive, rng)
         self.robot = robot = Robot(rng, companion)
-        self.lidar = Lidar(rng)
+        self.lidar = Lidar(rng, *lidar_size)
         self.station = Station(self.motion, robot.base_from_prism, rng)
         self._imu = imu_readings(self.motion, robot.base_from_sensor @ robot.sensor_from_imu, rng)
-        self._scan_starts = np.arange(0.02, self.motion.duration - SWEEP, SWEEP)
+        self.scan_starts = np.arange(0.02, self.motion.duration - SWEEP, SWEEP)
         self._image_times = np.arange(
             rng.uniform(0, IMAGE_PERIOD), self.motion.duration, IMAGE_PERIOD
         )
@@ -108,7 +109,7 @@ class Drive:
             yield view
 
     def _scans(self) -> Iterator[tuple[float, Reading]]:
-        rng, lidar, starts = np.random.default_rng([self._seed, 6]), self.lidar, self._scan_starts
+        rng, lidar, starts = np.random.default_rng([self._seed, 6]), self.lidar, self.scan_starts
         views = self._views(lidar, self.robot.base_from_lidar, starts, lidar.column_times)
         for start, (distance, incidence, albedo) in zip(starts, views, strict=True):
             sweep = lidar.measure(distance, incidence, albedo, rng)

@@ -11,9 +11,9 @@ FEWEST_BEAMS, FEWEST_COLUMNS = 32, 360
 class BeamLayout:
     """What a scan's own points say of its beams; no sensor metadata is needed."""
 
-    def __init__(self, shifts: Array, row_angle: float) -> None:
+    def __init__(self, shifts: Array, row_angle: float, clockwise: bool) -> None:
         self.shifts = shifts  # columns to roll each row by, for a column to share an azimuth
-        self.row_angle = row_angle
+        self.row_angle, self.clockwise = row_angle, clockwise
 
     @classmethod
     def of(cls, scan: Scan) -> "BeamLayout | None":
@@ -41,10 +41,16 @@ class BeamLayout:
             return None
         offsets = np.angle(phases * phases.sum().conjugate()) * shape[1] / (2 * np.pi)
         offsets -= np.median(offsets[rows] % 1) if np.abs(offsets).max() > 1 else 0
-        return cls(np.round(-sense * offsets).astype(np.int64), abs(float(np.median(steps))))
+        return cls(
+            np.round(-sense * offsets).astype(np.int64), abs(float(np.median(steps))), sense > 0
+        )
+
+    @property
+    def staggered(self) -> bool:
+        return bool(np.abs(self.shifts).max() > 1)
 
     def destagger(self, scan: Scan) -> Scan:
-        if np.abs(self.shifts).max() <= 1:
+        if not self.staggered:
             return scan
 
         def rolled(image: Array) -> Array:

@@ -87,14 +87,14 @@ class Preparer:
 
     def __init__(self) -> None:
         self._shape: tuple[int, ...] = ()
-        self._layout: BeamLayout | None = None
+        self.layout: BeamLayout | None = None
 
     def __call__(self, scan: Scan) -> PreparedScan:
-        if self._layout is None or scan.points.shape != self._shape:
-            self._shape, self._layout = scan.points.shape, BeamLayout.of(scan)
-        if self._layout is None:
+        if self.layout is None or scan.points.shape != self._shape:
+            self._shape, self.layout = scan.points.shape, BeamLayout.of(scan)
+        if self.layout is None:
             return PreparedScan(scan, None)
-        scan, row_angle = self._layout.destagger(scan), self._layout.row_angle
+        scan, row_angle = self.layout.destagger(scan), self.layout.row_angle
         height, width = scan.points.shape[:2]
         stride = next(k for k in range(max(width // SURFEL_COLUMNS, 1), 0, -1) if width % k == 0)
         shades = (np.zeros((height, width // stride), np.float32),) * 2

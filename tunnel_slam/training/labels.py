@@ -17,10 +17,10 @@ from tunnel_slam.formats.clouds import read_cloud, scan_files
 from tunnel_slam.formats.stations import PrismTrack, read_prism_track
 from tunnel_slam.formats.trajectories import read_poses
 from tunnel_slam.geometry import Array, invert, rigid, separation
+from tunnel_slam.inputs.replay import replay
 from tunnel_slam.progress import Progress
 from tunnel_slam.registration.model_config import ModelConfig
 from tunnel_slam.registration.views import view_of
-from tunnel_slam.replay import replay
 from tunnel_slam.sensors import SECOND_NS, Trajectory
 from tunnel_slam.slam import Slam
 from tunnel_slam.training.pairs import Posed
@@ -94,9 +94,9 @@ def tracked_poses(
     slam, kept, count = Slam(recipe.settings), dict[int, Posed](), 0
     track = _station(recording, recipe) if recipe.truth else None
     last, last_pose = 0, np.eye(4)
-    with replay(recording, slam) as (total, steps):
-        for done, estimate in enumerate(steps, 1):
-            progress(done / total)
+    with replay(recording, slam) as played:
+        for done, estimate in enumerate(played.steps, 1):
+            progress(done / played.total)
             if estimate is None or slam.sweep is None:
                 continue
             blind = estimate.degenerate and count - last >= BLIND_SPACING
@@ -108,7 +108,7 @@ def tracked_poses(
             if len(kept) == MOST_SCANS:
                 say(FULL)
                 break
-    result = slam.finish()
+    result = played.finish()
     corrections, locked = np.zeros((count, 3)), np.zeros(count, bool)
     try:
         if track := track or _station(recording, recipe):

@@ -26,6 +26,11 @@ class Calibration:
     def delay(self) -> float:
         return float(self.values[6])
 
+    @property
+    def exhausted(self) -> bool:
+        """The turn is beyond what is learnt."""
+        return bool((np.abs(self.values[:3]) >= LIMITS[:3]).any())
+
     def aged(self) -> "Calibration":
         return Calibration(self.values.clip(-LIMITS, LIMITS), self.covariance + np.diag(WANDER**2))
 

@@ -59,18 +59,13 @@ class CameraOdometry:
         self.smear = 0.0  # the dirt that the veil has yet to take out wholly
         self._dirt = 0.5  # share of the features that stick to the lens, until it is measured
         self._anchor: Anchor | None = None
-        self._shot: Shot | None = None
+        self.shot: Shot | None = None
         self._spent = False
         self._next_attempt = self._failures = 0
 
     @property
     def anchor_node(self) -> int | None:
         return self._anchor.node if self._anchor else None
-
-    @property
-    def sees(self) -> bool:
-        """The current scan has an image."""
-        return self._shot is not None
 
     def add(self, image: Image) -> None:
         self._stamps.append(image.stamp_ns)
@@ -79,9 +74,9 @@ class CameraOdometry:
 
     def look(self, node: int, sweep: Sweep, moved: bool, needed: bool = True) -> None:
         """Choose this scan's image. While the LiDAR holds well, every second one is enough."""
-        resting = self._shot is not None and not needed
+        resting = self.shot is not None and not needed
         resting = resting or (self._anchor is None and node < self._next_attempt)
-        self._shot, rig, middle_ns = None, self._rig, sweep.scan.middle_ns
+        self.shot, rig, middle_ns = None, self._rig, sweep.scan.middle_ns
         if resting or not self._images or rig.camera is None or rig.lidar_from_camera is None:
             return
         delay = (self._refined or self.calibration).delay
@@ -93,7 +88,7 @@ class CameraOdometry:
             pass
         picture = Picture.of(image.pixels, rig.camera, self._veil, moved)
         exposure = Exposure(sweep.motion, offset, rig.lidar_from_camera, jitter_of(self._stamps))
-        self._shot = Shot(picture, exposure)
+        self.shot = Shot(picture, exposure)
         if self._anchor and self._anchor.picture.texture.shape != picture.texture.shape:
             self._anchor = None
 
@@ -103,7 +98,7 @@ class CameraOdometry:
         Dirt on the lens stands as still as a parked robot's view. So a view that stands counts only
         if the walls are calm too, and as a guess unless the speed was known.
         """
-        anchor, shot, learnt = self._anchor, self._shot, self._refined or self.calibration
+        anchor, shot, learnt = self._anchor, self.shot, self._refined or self.calibration
         if anchor is None or shot is None:
             return None
         self._spent = True
@@ -162,9 +157,9 @@ class CameraOdometry:
             self._next_attempt = node + RETRY_SCANS * (self._failures >= RETRY_SCANS)
             self.calibration = self._refined.aged() if self._refined else self.calibration
             self.forget()
-        if self._anchor or self._shot is None or node < self._next_attempt:
+        if self._anchor or self.shot is None or node < self._next_attempt:
             return
-        picture, exposure = self._shot.picture, self._shot.exposure
+        picture, exposure = self.shot.picture, self.shot.exposure
         if velocity is not None:
             surplus = exposure.motion.shortfall(velocity)
             exposure = replace(exposure, motion=exposure.motion.faster_by(surplus))

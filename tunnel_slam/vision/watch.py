@@ -18,6 +18,7 @@ from tunnel_slam.sensors import Image, Rig
 from tunnel_slam.tracking.keyframe import Sweep
 from tunnel_slam.tracking.solver import Alignment, Directions
 from tunnel_slam.tracking.tracker import Tracked
+from tunnel_slam.vision.aim import Aim
 from tunnel_slam.vision.anchor import KNOWN_SPREAD, Situation
 from tunnel_slam.vision.calibration import Calibration
 from tunnel_slam.vision.odometry import CameraOdometry
@@ -43,9 +44,9 @@ def _expectation(motion: Array, found: Alignment | None) -> Expectation:
 class Watch:
     def __init__(self, rig: Rig) -> None:
         self.refuted = 0
-        self._odometry = CameraOdometry(rig)
+        self._odometry, self._aim = CameraOdometry(rig), Aim()
         self._streak = self._unsteady_scans = 0
-        self._spread = 0.0
+        self._spread, self._distrusted = 0.0, False
         self._viewpoint = np.eye(4)
 
     @property
@@ -61,7 +62,8 @@ class Watch:
         return self._odometry.smear
 
     def add(self, image: Image) -> None:
-        self._odometry.add(image)
+        if not self._distrusted:
+            self._odometry.add(image)
 
     def forget(self) -> None:
         self._odometry.forget()
@@ -69,7 +71,7 @@ class Watch:
     def begin(self, sweep: Sweep, graph: Smoother) -> None:
         self._viewpoint = graph.newest.pose
         self._odometry.look(0, sweep, moved=False)
-        if self._odometry.sees:
+        if self._odometry.shot:
             directions = Directions(sweep.frame)
             self._odometry.renew(0, sweep, None, directions.axis, bool(directions.slides.any()))
 
@@ -89,11 +91,16 @@ class Watch:
         `pose` is the scan's as tracked, and `spread` the sigma of its prediction.
         """
         found, odometry = tracked.alignment, self._odometry
+        if self._distrusted:
+            self._streak = 0
+            return None, None
         moved = self._moved(tracked, graph, pose, spread)
         odometry.look(len(graph), tracked.sweep, moved, needed=not (found and found.unique))
-        if moved and odometry.sees:
+        if moved and odometry.shot:
             self._viewpoint, self._unsteady_scans = pose, 0
         held = bool(found and found.proved)
+        if found and odometry.shot:
+            self._aim.add(odometry.shot, pose, graph, None if held else found.axis)
         self._spread = 0.01 if held else self._spread + spread
         seen = gap = None
         if (anchor := odometry.anchor_node) is not None:
@@ -112,6 +119,15 @@ class Watch:
         self._streak = self._streak + 1 if proved else 0
         self._spread *= not proved
         return seen if proved or may_guess else None, gap
+
+    def review(self, graph: Smoother) -> str:
+        """Why the camera is not trusted from now on; empty if nothing has changed."""
+        fault = self._aim.fault or "it is turned by over 5 degrees" * self.calibration.exhausted
+        if self._distrusted or not fault:
+            return ""
+        self._distrusted, self._odometry.shot = True, None
+        graph.withdraw("camera")
+        return fault
 
     def renew(self, tracked: Tracked, graph: Smoother, speed_known: bool) -> None:
         found, before = tracked.alignment, self._odometry.anchor_node

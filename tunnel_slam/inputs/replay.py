@@ -1,0 +1,115 @@
+"""Plays a bag or a folder of scans into `Slam`."""
+
+from bisect import insort
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from itertools import chain, starmap
+from pathlib import Path
+from typing import TypeVar
+
+from tunnel_slam.errors import InputError
+from tunnel_slam.formats.bags import Bag
+from tunnel_slam.formats.clouds import read_cloud
+from tunnel_slam.formats.topics import input_topics
+from tunnel_slam.inputs.clock import RECENT
+from tunnel_slam.inputs.feed import Feed
+from tunnel_slam.inputs.intake import Arrival
+from tunnel_slam.inputs.recording import arrivals, scans_in
+from tunnel_slam.results import Estimate, Result
+from tunnel_slam.sensors import SECOND_NS, Scan
+from tunnel_slam.settings import Topics
+from tunnel_slam.slam import Slam
+from tunnel_slam.tracking.shading import PreparedScan
+
+SCANS_AHEAD, SCANS_WAITING, LONGEST_BATCH = 3, 2, 64
+T = TypeVar("T")
+Steps = Generator[Estimate | None, None, None]  # one a scan; None for a skipped one
+
+
+@dataclass(frozen=True)
+class Replay:
+    total: int  # scans
+    steps: Steps
+    finish: Callable[[], Result]
+
+
+@contextmanager
+def replay(path: Path, slam: Slam) -> Iterator[Replay]:
+    """Unusable input raises before any step is taken."""
+    if files := scans_in(path):
+        yield Replay(len(files), _play_files(files, slam), slam.finish)
+        return
+    with Bag.open(path) as bag:
+        topics = input_topics(bag, slam.settings, slam.warn)
+        feed = Feed(slam, bag.static_tree(), topics.image)
+
+        def finish() -> Result:
+            for loss in bag.losses:
+                slam.warn(loss)
+            return feed.finish()
+
+        with closing(_play_bag(bag, topics, feed)) as steps:
+            yield Replay(max(bag.count(topics.points), 1), steps, finish)
+
+
+def _ahead(items: Iterator[T], depth: int) -> Generator[T, None, None]:
+    """The same items, fetched by another thread."""
+    with ThreadPoolExecutor(1, "reader") as reader:
+        queue = deque(reader.submit(next, items, None) for _ in range(depth))
+        while (item := queue.popleft().result()) is not None:
+            queue.append(reader.submit(next, items, None))
+            yield item
+
+
+def _play_files(files: list[Path], slam: Slam) -> Steps:
+    def read(index: int, file: Path) -> Scan | InputError:
+        try:
+            cloud = read_cloud(file)
+        except InputError as error:
+            return error
+        stamp_ns = round(index * SECOND_NS / slam.settings.input.rate)
+        return Scan(stamp_ns, cloud[:, :3], cloud[:, 3] if cloud.shape[1] > 3 else None)
+
+    for scan in _ahead(starmap(read, enumerate(files)), SCANS_AHEAD):
+        if isinstance(scan, InputError):
+            slam.skip("scans", str(scan))
+        yield slam.add_scan(scan) if isinstance(scan, Scan) else None
+
+
+def _batches(items: Iterator[Arrival]) -> Iterator[list[Arrival]]:
+    """Up to each cloud."""
+    batch = []
+    for arrival in items:
+        batch.append(arrival)
+        if arrival.kind == "points" or len(batch) >= LONGEST_BATCH:
+            yield batch
+            batch = []
+    yield batch
+
+
+def _check_loop(bag: Bag, feed: Feed) -> None:
+    """Repeats are passed over. But if the first pass began midway, the second began as new."""
+    if any(step.size_ns < -RECENT for step in feed.clock.steps) and feed.clock.present_shift_ns:
+        raise InputError(
+            f"{bag.path} was recorded from a looping replay, starting midway; run on the original"
+        )
+    feed.slam.warn("the bag repeats itself, as from a looping replay; the repeats were left out")
+
+
+def _play_bag(bag: Bag, topics: Topics, feed: Feed) -> Steps:
+    """Clouds wait, as some bags log them out of order, or before their IMU samples and image."""
+    waiting: list[PreparedScan] = []
+    with closing(_ahead(_batches(arrivals(bag, topics, feed.intake)), SCANS_AHEAD)) as batches:
+        for arrival in chain.from_iterable(batches):
+            if scan := feed.admit(arrival):
+                insort(waiting, scan, key=lambda prepared: prepared.scan.stamp_ns)
+                if len(waiting) > SCANS_WAITING:
+                    yield feed.track(waiting.pop(0))
+            elif arrival.kind == "points":
+                if feed.clock.looped:
+                    _check_loop(bag, feed)
+                yield None
+    yield from map(feed.track, waiting)
