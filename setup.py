@@ -26,6 +26,7 @@ setup(
     install_requires=[
         "gtsam>=4.3",
         "laspy[lazrs]>=2.5",
+        "lz4>=4",
         "natsort>=8",
         "numba>=0.60",
         "numpy>=1.26",
@@ -42,6 +43,7 @@ setup(
         "scipy>=1.11",
         "torch>=2.4",
         "typer>=0.15",
+        "zstandard>=0.22",
     ],
     extras_require={
         "test": ["evo", "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "types-PyYAML"]

@@ -1,19 +1,30 @@
-"""ROS 2 and ROS 1 bags, and which of their topics carry what."""
+"""A recording as topics of messages: a ROS 2 or ROS 1 bag, or a capture of Ouster packets."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from natsort import natsorted
-from rosbags.highlevel import AnyReader
-from rosbags.typesys import Stores, get_typestore
-
 from tunnel_slam.errors import InputError
-from tunnel_slam.formats.messages import stamp_of
+from tunnel_slam.formats.ouster.capture import Capture
+from tunnel_slam.formats.ouster.driver import SENSOR_FRAME, Driver, Reading, publish
+from tunnel_slam.formats.ouster.packet_bag import drivers_in
 from tunnel_slam.formats.static_tf import StaticTree
+from tunnel_slam.formats.storage.files import (
+    METADATA,
+    form_of,
+    read_declared,
+    recording_files,
+    select,
+)
+from tunnel_slam.formats.storage.part import Losses, absolute
+from tunnel_slam.formats.storage.source import Source, Stored
+from tunnel_slam.formats.storage.store import Store, open_parts
 
-STORAGE_SUFFIXES = (".mcap", ".db3", ".bag")
+REFUSALS = {
+    ".osf": "is an OSF file; convert it with ouster-sdk: ouster-cli source FILE.osf save FILE.pcap",
+    ".json": "is not a recording; give the pcap or bag that this metadata lies beside",
+}
 
 
 class Record(NamedTuple):
@@ -22,68 +33,88 @@ class Record(NamedTuple):
     message: Any  # None if it cannot be decoded
 
 
-def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split()) or type(error).__name__
+@contextmanager
+def _readable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{error.filename or path} cannot be read: {error.strerror}") from error
 
 
 def bag_parts(path: Path) -> list[Path]:
-    """What to hand to the reader; empty if `path` is no bag."""
-    if not path.exists():
-        raise InputError(f"{path} does not exist")
-    if path.is_file():
-        return (
-            [path.parent]
-            if path.name == "metadata.yaml"
-            else [path] * (path.suffix in STORAGE_SUFFIXES)
-        )
-    if (path / "metadata.yaml").exists():
-        return [path]
-    return natsorted(part for part in path.iterdir() if part.suffix in STORAGE_SUFFIXES)
+    """The files of a recording; empty if `path` is none."""
+    with _readable(path):
+        return recording_files(path)
+
+
+def _open(path: Path, losses: Losses, cleanup: ExitStack) -> tuple[Source, list[Driver]]:
+    if not (files := bag_parts(path)):
+        usual = "is not a bag (.mcap, .db3, .bag, or their folder) or a pcap"
+        raise InputError(f"{path} {REFUSALS.get(path.suffix.lower(), usual)}")
+    path = path.parent if path.name == METADATA else path
+    declared = read_declared(path, losses)
+    files = select(files, declared.files, losses)
+    forms = set(map(form_of, files))
+    if forms == {"pcap"}:
+        capture = Capture(path, files, losses)
+        return capture, [capture.driver]
+    if len(forms) > 1 and forms & {"pcap", "bag"}:
+        raise InputError(f"{path} holds several recordings; name one, such as {files[0].name}")
+    if not (parts := open_parts(files, losses, cleanup)):
+        raise InputError(": ".join([f"{path} holds no readable message", *losses.lines()[:1]]))
+    store = Store(path, parts, declared, losses)
+    return store, drivers_in(path, store, losses)
 
 
 class Bag:
-    def __init__(self, path: Path, reader: AnyReader) -> None:
-        self.path, self._reader = path, reader
-        self.losses: list[str] = []  # what could not be read; it grows while reading
+    """Topic names begin with a slash, and may be given without. Any thread may read."""
+
+    def __init__(self, path: Path, source: Source, drivers: list[Driver], losses: Losses) -> None:
+        self.path, self._source, self._drivers, self._losses = path, source, drivers, losses
+        self.description = source.description
+        self.span_ns = source.span_ns  # the first and the last arrival
+        self.kinds = dict(source.kinds)  # each topic's type, such as "Imu"
+        self._counts, self._held = source.counts.copy(), set(+source.found)
+        for driver in drivers:
+            self.kinds |= driver.kinds
+            for topic, packets in driver.sources.items():
+                self._counts[topic] = driver.count(topic, source.counts[packets])
+                self._held.add(topic)
 
     @classmethod
     @contextmanager
     def open(cls, path: Path) -> Iterator["Bag"]:
-        if not (parts := bag_parts(path)):
-            raise InputError(
-                f"{path} is not a bag ({', '.join(STORAGE_SUFFIXES)}, or their folder)"
-            )
-        try:
-            reader = AnyReader(parts, default_typestore=get_typestore(Stores.ROS2_HUMBLE))
-            reader.open()
-        except Exception as error:  # each storage and codec has errors of its own
-            raise InputError(f"{path} cannot be opened: {_one_line(error)}") from error
-        try:
-            yield cls(path, reader)
-        finally:
-            reader.close()
+        losses = Losses()
+        with ExitStack() as cleanup:
+            with _readable(path):
+                source, drivers = _open(path, losses, cleanup)
+            yield cls(path, source, drivers, losses)
+
+    @property
+    def losses(self) -> list[str]:
+        """What could not be read, a line each. Reading may add to it."""
+        return self._losses.lines()
 
     def topics(self, *kinds: str) -> list[str]:
-        """The topics that have messages of these types, such as "Imu"."""
-        connections = self._reader.connections
-        return sorted(
-            {c.topic for c in connections if c.msgcount and c.msgtype.split("/")[-1] in kinds}
-        )
+        """The topics that have messages of these types."""
+        return sorted(topic for topic in self._held if self.kinds.get(topic) in kinds)
 
     def count(self, topic: str) -> int:
-        return sum(c.msgcount for c in self._reader.connections if c.topic == topic)
+        """As declared or found; an estimate for what is made of packets."""
+        return self._counts[absolute(topic)]
+
+    def _read(self, topics: Iterable[str], heads: bool) -> Iterator[Stored | Reading]:
+        known = {topic for topic in map(absolute, topics) if topic in self.kinds}
+        return publish(self._source, self._drivers, known, self._losses, heads)
 
     def messages(self, topics: Iterable[str]) -> Iterator[Record]:
         """In order of arrival."""
-        wanted = set(topics)
-        connections = [c for c in self._reader.connections if c.topic in wanted]
-        if not connections:  # to the reader, no connection means all of them
-            return
-        try:
-            for connection, arrival_ns, data in self._reader.messages(connections):
-                yield Record(connection.topic, arrival_ns, self._decode(data, connection.msgtype))
-        except Exception as error:
-            self.losses.append(f"{self.path} is damaged: {_one_line(error)}")
+        for item in self._read(topics, heads=False):
+            if isinstance(item, Reading):
+                message = item.driver.message(item.content)
+            else:
+                message = self._source.decoders[item.topic].message(item.data)
+            yield Record(item.topic, item.arrival_ns, message)
 
     def first(self, topic: str) -> Any:
         """The topic's first readable message, or None."""
@@ -91,20 +122,11 @@ class Bag:
 
     def stamps(self, topics: Iterable[str]) -> Iterator[tuple[str, int, int]]:
         """Topic, arrival and header stamp of each message, without reading the rest of it."""
-        for topic, arrival_ns, message in self.messages(topics):
-            if message is not None:
-                yield topic, arrival_ns, stamp_of(message)
-
-    @property
-    def span_ns(self) -> tuple[int, int]:
-        """The first and the last arrival."""
-        return self._reader.start_time, self._reader.end_time
-
-    def _decode(self, data: bytes, kind: str) -> Any:
-        try:
-            return self._reader.deserialize(data, kind)
-        except Exception:
-            return None
+        for item in self._read(topics, heads=True):
+            if isinstance(item, Reading):
+                yield item.topic, item.arrival_ns, item.content.stamp_ns
+            elif (stamp_ns := self._source.decoders[item.topic].stamp(item.data)) is not None:
+                yield item.topic, item.arrival_ns, stamp_ns
 
     def static_tree(self) -> StaticTree:
         tree = StaticTree()
@@ -112,4 +134,7 @@ class Bag:
         for _, _, message in self.messages(topics):
             if message is not None:
                 tree.add(message)
+        for driver in self._drivers:
+            for frame, sensor_from_frame in driver.mountings.items():
+                tree.join(SENSOR_FRAME, frame, sensor_from_frame)
         return tree

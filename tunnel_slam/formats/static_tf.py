@@ -20,6 +20,12 @@ class StaticTree:
             if np.isfinite(pose).all():
                 self._parents[stamped.child_frame_id.lstrip("/")] = frame_of(stamped), pose
 
+    def join(self, parent: str, child: str, parent_from_child: Array) -> None:
+        """Add an edge between frames that no chain joins yet, keeping all other edges."""
+        if self.lookup(parent, child) is None:
+            root, root_from_child = list(self._ancestors(child).items())[-1]
+            self._parents[root] = parent, parent_from_child @ invert(root_from_child)
+
     def _ancestors(self, frame: str) -> dict[str, Array]:
         """ancestor_from_frame, nearest first."""
         found = {frame: np.eye(4)}

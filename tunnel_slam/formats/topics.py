@@ -74,7 +74,7 @@ def input_topics(bag: Bag, settings: Settings, warn: Callable[[str], None]) -> T
     """An empty name means that the sensor is absent or switched off."""
     points = _choose_setting(bag, "point cloud", bag.topics("PointCloud2"), settings, "points")
     if not points:
-        packets = "; it holds raw packets, so replay them through the driver" * bool(
+        packets = "; its raw packets need the sensor's metadata JSON beside the bag" * bool(
             bag.topics("PacketMsg")
         )
         raise InputError(f"{bag.path} has no point cloud topic (sensor_msgs/PointCloud2){packets}")

@@ -1,0 +1,1 @@
+"""Raw Ouster packets, as the clouds and IMU samples that the driver would make of them."""

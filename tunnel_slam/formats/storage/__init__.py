@@ -1,0 +1,1 @@
+"""The files of a recording, read in the same way whether they are whole or damaged."""
