@@ -71,7 +71,7 @@ def run(records, form, folder, **settings):
         "every third scan + LiDAR alone on uptime",
         "IMU turned round + camera upside down",
         "gyro in degrees + camera as a body frame",
-        "force negated + hole in the images",
+        "no gravity + hole in the images",
     ],
 )
 def test_it_tracks_and_says_what_it_found(drive, records, tmp_path, names):
@@ -123,13 +123,13 @@ def test_mountings_can_be_set_in_place_of_tf(drive, records, tmp_path):
 
 
 def test_a_mounting_in_angles_is_read_as_in_urdf(records):
-    settings = Settings.of({"mountings.lidar": "1, 2, 3, 1.5707963, 0, 1.5707963"})
+    settings = Settings.of({"mountings.lidar": "1 2 3 1,5707963 0 1,5707963"})
     intake = Intake(settings, Rig(), StaticTree(), "")
     intake.admit(intake.decode("points", *next(r for r in records if r[0] == forms.CLOUD)[1:]))
     list(intake.release())
     expected = [[0, 0, 1, 1], [1, 0, 0, 2], [0, 1, 0, 3]]
     assert np.allclose(intake.rig.base_from_lidar[:3], expected, atol=1e-6)
-    for text, cause in (("0 0 1 0 0 90", "radians"), ("0,5 0 1 0 0 0", "quaternion|decimal")):
+    for text, cause in (("0 0 1 0 0 90", "radians"), ("0 0 1 0 0 0 2", "quaternion")):
         with pytest.raises(SettingsError, match=cause):
             Settings.of({"mountings.imu": text})
 
@@ -143,6 +143,18 @@ def test_a_wrongly_mounted_camera_does_not_hold_the_axis():
     assert trial.flagged[-10:].all()
     assert trial.within_three_sigma[-10:].all()
     assert abs(trial.along[-1]) < 0.3
+
+
+@pytest.mark.parametrize("rocking", [0.0, 1.0])
+def test_live_an_imu_that_is_turned_round_is_taken_back(rocking):
+    spec = DriveSpec(4.0, 1.5, rocking=rocking)
+    drive = Drive(coripe_like(304), spec, image_size=None, lidar_size=(64, 512))
+    turn = rigid(rotation_exp(np.array([0, 0, np.pi])))
+    rig = replace(drive.rig, lidar_from_imu=drive.rig.lidar_from_imu @ turn)
+    trial = Trial(drive, play((reading for _, reading in drive.readings()), rig, **NO_REGISTRAR))
+    assert "IMU contradicts" in trial.result.summary["warnings"][0]
+    assert trial.result.summary["factors"]["imu"] == 0
+    assert np.abs(trial.along).max() < 0.05
 
 
 def test_a_loop_recorded_from_midway_is_refused(records, tmp_path):
@@ -166,7 +178,7 @@ def test_doctor_names_what_it_finds_and_each_remedy(records, command, tmp_path):
     assert r"/odd\x1b[2J" in done.stdout
     found = examine(tmp_path / "bag", Settings())
     assert all(f"problem: {problem}" in done.stdout for problem in found.problems)
-    assert found.facts["cues"] == "geometry, reflectivity, imu, registrar"
+    assert found.facts["cues"] == "geometry, reflectivity, registrar"
     assert found.facts["LiDAR layout"].startswith("64 beams x 512 columns, staggered")
     assert "10.0 Hz, 1 holes" in found.facts["LiDAR"]
     assert "100.0 Hz" in found.facts["IMU"]
@@ -174,7 +186,7 @@ def test_doctor_names_what_it_finds_and_each_remedy(records, command, tmp_path):
     assert float(found.facts["camera clock"].split("; ")[-1].split()[0]) == pytest.approx(
         37, abs=0.01
     )
-    causes = ["are missing", "uncalibrated", "falls silent", "another clock", "+g upward"]
+    causes = ["are missing", "+g downward", "uncalibrated", "falls silent", "another clock"]
     assert [c for problem in found.problems for c in causes if c in problem] == causes
     assert all(";" in problem for problem in found.problems)
 

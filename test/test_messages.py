@@ -130,7 +130,9 @@ def test_a_real_cloud_with_unaligned_fields(data):
     assert np.array_equal(
         np.sort(scan.points, None), np.sort(records[:, :12].copy().view("f4"), None)
     )
-    assert scan.sweep[1] - scan.sweep[0] == pytest.approx(0.1, abs=0.005)
+    assert scan.sweep[1] - scan.sweep[0] == pytest.approx(
+        np.ptp(records[:, 18:].copy().view("f8")), abs=1e-6
+    )
 
 
 def image_of(encoding, pixels, channels=1):

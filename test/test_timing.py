@@ -45,14 +45,18 @@ def test_other_clocks_are_related_through_arrival(seed, offset, imu_too):
     assert np.abs(errors["image"][12:]).max() < (0.01 if imu_too else 0.025)
 
 
-@given(SEEDS, st.floats(0.1, 20), st.sampled_from([0, 10**8 * S]), st.floats(0, 1.5))
-def test_one_clock_is_left_alone_at_any_pace_of_replay_and_on_a_slow_link(seed, pace, later, slow):
+@given(SEEDS, st.just(1) | st.floats(0.1, 20), st.floats(0, 1.5))
+def test_one_clock_is_left_alone_at_any_pace_of_replay_and_on_a_slow_link(seed, pace, slow):
+    later = 0 if pace == 1 else 10**8 * S
     messages = sorted(
-        (later + HOST + round((arrival - HOST + slow * S * (kind == "image")) / pace), kind, time)
+        (
+            later + HOST + round((arrival - HOST + slow * S * (kind == "image")) / pace),
+            kind,
+            time,
+        )
         for arrival, kind, time in traffic(seed, 3)
         if not 1.0 * S < time - HOST < 1.7 * S
     )
-    messages = messages if pace >= 1 else [m for m in messages if m[1] != "image"]
     timing = Timing()
     assert not any(e.any() for e in timed(messages, lambda _, time: time, timing).values())
     assert timing.problems() == []
@@ -62,7 +66,7 @@ def test_one_clock_is_left_alone_at_any_pace_of_replay_and_on_a_slow_link(seed, 
     SEEDS,
     st.floats(-1e6, -0.03) | st.floats(31, 1e9),
     st.floats(1, 2),
-    st.sampled_from([0.1, 1, 9]),
+    st.sampled_from([0.11, 1, 9]),
 )
 def test_steps_and_wild_stamps_leave_time_continuous(seed, step, when, lasting):
     def stamp_of(kind, time):

@@ -21,9 +21,12 @@ def _lower_case(value: object) -> str:
 
 def _mounting(value: object) -> str:
     """Six or seven numbers, from a list or from text, as text."""
-    numbers = [float(part) for part in re.split(r"[][(),;\s]+", str(value)) if part]
+    text = str(value)
+    if re.search(r"\d[;\s]+[-+\d]|;", text):  # then a comma between digits is a decimal mark
+        text = re.sub(r"(?<=\d),(?=\d)", ".", text)
+    numbers = [float(part) for part in re.split(r"[][(),;\s]+", text) if part]
     if len(numbers) not in (0, 6, 7) or not all(abs(number) < 1000 for number in numbers):
-        raise ValueError("give x y z roll pitch yaw, or x y z qx qy qz qw, with decimal points")
+        raise ValueError("give x y z roll pitch yaw, or x y z qx qy qz qw")
     if len(numbers) == 6 and max(map(abs, numbers[3:])) > math.tau + 0.01:
         raise ValueError("give the angles in radians")
     if len(numbers) == 7 and abs(math.hypot(*numbers[3:]) - 1) > 0.02:

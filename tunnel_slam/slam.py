@@ -48,6 +48,7 @@ class Slam:
         self.rig = rig or Rig()
         self.counts: Counter[str] = Counter()
         self.warnings: list[str] = []
+        self.refuted: set[str] = set()  # "imu" or "camera", if wrong from the very start
         self.sweep: Sweep | None = None  # the newest scan, deskewed
         self._prepare = Preparer()
         self._motion = MotionModel(self.rig)
@@ -202,7 +203,9 @@ class Slam:
                 if imu.fault
                 else "the motion shows that the IMU's and the scans' stamps differ; corrected"
             )
+            self.refuted |= {"imu"} if imu.fault and not imu.good_until else set()
         if fault := self._camera.review(graph):
+            self.refuted |= set() if graph.factors["camera"] else {"camera"}
             self.warn(
                 f"the camera contradicts the scans and was left out: {fault}; "
                 "check the mounting of its optical frame (/tf_static or mountings.camera)"

@@ -84,6 +84,9 @@ class RunFolder:
         self.path = path
         self._journalling = False
 
+    def restart_journal(self) -> None:
+        self._journalling = False
+
     def journal(self, estimate: Estimate) -> None:
         """Whole lines only: half of one would read as a pose with too few digits."""
         line = tum_line(estimate.stamp_ns, estimate.odom_pose).encode()

@@ -122,14 +122,15 @@ class Audit:
     @staticmethod
     def _pushes_wrongly(readings: Readings, times: Array, poses: Array, placed: Array) -> bool:
         """Both must show a change of speed: scans that wrongly stand say nothing against an IMU."""
-        if len(times) <= FEWEST_STEPS or not placed.all():
+        measured = placed[1:] & placed[:-1]
+        if measured.sum() < FEWEST_STEPS:
             return False
         middles, seconds = (times[1:] + times[:-1]) / 2, np.diff(times)[:, None]
         seen = np.diff(poses[:, :3, 3], axis=0) / seconds
         gains = np.diff(_integral(readings.times, readings.values[:, :3], middles), axis=0)
         felt = np.cumsum([np.zeros(3), *np.einsum("nij,nj->ni", poses[1:-1, :3, :3], gains)], 0)
         steady = np.column_stack([np.ones(len(middles)), middles])  # gravity, tilt and bias
-        seen, felt = _without(seen, steady), _without(felt, steady)
+        seen, felt = (_without(speeds[measured], steady[measured]) for speeds in (seen, felt))
         surges = _energy(seen), _energy(felt)
         return bool(
             min(surges) > len(seen) * LEAST_SURGE**2

@@ -107,9 +107,6 @@ class Intake:
 
     def release(self) -> Iterator[ImuSample | WheelSample | Image]:
         """All that has waited, on the LiDAR's clock. The rig is brought up to date."""
-        if not self._mounted and "points" in self.mountings.frames:
-            self.mountings.apply_to(self.rig)
-            self._mounted, self._mounting_problems = True, self.mountings.problems()
         self.timing.relate()
         times, samples = self._taken("imu")
         if times:
@@ -117,6 +114,9 @@ class Intake:
             self._last_imu_ns = times[-1]
             if self.force is None or force_unit(self.force) is None:
                 self.force = np.array([sample.acceleration for sample in samples])
+                self._mounted = False
+        if not self._mounted and "points" in self.mountings.frames:
+            self._mount()
         for time_ns, sample in zip(times, samples, strict=True):
             yield ImuSample(time_ns, sample.acceleration, sample.angular_velocity)
         for time_ns, odometry in zip(*self._taken("wheels"), strict=True):
@@ -128,6 +128,23 @@ class Intake:
         for time_ns, image in zip(times, pictures, strict=True):
             if image.pixels.shape == self.image_shape:
                 yield Image(time_ns, image.pixels)
+
+    def _mount(self) -> None:
+        self.mountings.apply_to(self.rig)
+        self._mounted, self._mounting_problems = True, self.mountings.problems()
+        if self.force is None:
+            return
+        if force_unit(self.force) is None:
+            self._mounting_problems.append(
+                "the IMU is left out: its acceleration does not hold gravity in m/s^2 or in g; "
+                "choose the driver's raw topic with topics.imu"
+            )
+        elif self.mountings.upright(self.force) < -0.7:
+            self.rig.lidar_from_imu = None
+            self._mounting_problems.append(
+                "the IMU contradicts its mounting and is left out: it feels +g downward, not "
+                "upward; correct its sign, /tf_static, mountings.lidar or mountings.imu"
+            )
 
     def _taken(self, kind: str) -> tuple[list[int], list[Any]]:
         waiting = sorted(self._waiting[kind], key=lambda item: item[0])
@@ -149,9 +166,4 @@ class Intake:
     def problems(self) -> list[str]:
         """Each names its cause and its remedy. Live, what is missing may yet arrive."""
         found = [*self.sweeps.problems(), *self._mounting_problems, self._camera_problem]
-        if self.force is not None and force_unit(self.force) is None:
-            found.append(
-                "the IMU is left out: its acceleration does not hold gravity in m/s^2 or in g; "
-                "choose the driver's raw topic with topics.imu"
-            )
         return [*filter(None, found), *self.timing.problems()]

@@ -93,13 +93,12 @@ def suspicions(intake: Intake) -> list[str]:
     mountings, found = intake.mountings, list[str]()
     if "points" not in mountings.frames or (base := mountings.base_from("points")) is None:
         return found
-    if intake.force is not None and (imu := mountings.lidar_from("imu")) is not None:
-        force = ((base @ imu)[:3, :3] @ intake.force.T).mean(1)
-        if force[2] < 0.5 * np.linalg.norm(force):
-            found.append(
-                "by its mounting, the IMU does not feel +g upward; "
-                "unless the rig was tilted, correct /tf_static or set mountings.imu"
-            )
+    used = intake.rig.lidar_from_imu is not None
+    if used and intake.force is not None and mountings.upright(intake.force) < 0.7:
+        found.append(
+            "by its mounting, the IMU feels gravity from the side; "
+            "unless the rig was tilted, correct /tf_static or set mountings.imu"
+        )
     camera = mountings.lidar_from("image")
     if camera is not None and min(np.diag(base @ camera)[:3]) > 0.9:
         found.append(

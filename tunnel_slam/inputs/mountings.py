@@ -56,6 +56,14 @@ class Mountings:
         )
         return OUSTER_FROM_IMU.get(next(names, ""))
 
+    def upright(self, forces: Array) -> float:
+        """The cosine between what the IMU feels and the base's z; 1 if that cannot be told."""
+        base_from_lidar, lidar_from_imu = self.base_from("points"), self.lidar_from("imu")
+        if base_from_lidar is None or lidar_from_imu is None:
+            return 1.0
+        force = (base_from_lidar @ lidar_from_imu)[:3, :3] @ np.nanmedian(forces, axis=0)
+        return float(force[2] / (np.linalg.norm(force) + 1e-9))
+
     def apply_to(self, rig: Rig) -> None:
         base_from_lidar = self.base_from("points")
         rig.base_from_lidar = np.eye(4) if base_from_lidar is None else base_from_lidar
