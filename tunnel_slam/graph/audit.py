@@ -11,7 +11,7 @@ from tunnel_slam.sensors import SECOND_NS
 
 STEPS, FEWEST_STEPS, FEWEST_WILD = 40, 12, 3
 DELAYS = np.linspace(-0.125, 0.125, 51)  # seconds
-LEAST_DELAY = 0.018
+LEAST_DELAY = 0.008
 CLEARLY = 4.0  # times less misfit, for another mounting or delay to be believed
 ASKEW = 0.1  # share of the turning that is left unexplained by a mounting 20 degrees off
 LEAST_TURN = 2e-4  # radians a step; less proves nothing

@@ -6,7 +6,6 @@ from tunnel_slam.sensors import SECOND_NS, Rig
 
 KEPT_NS = 25 * SECOND_NS
 EAGER, CALM = 2, 10  # scans between audits, before and after one has confirmed the IMU
-MOST_DELAYS = 3  # corrections; a clock that needs more is not steady
 
 
 class TrustedImu:
@@ -16,7 +15,6 @@ class TrustedImu:
         self.delay_ns = 0  # by which its stamps are late, against the scans'
         self.good_until = 0  # the last node at which the scans confirmed it
         self._rig, self._audit = rig, Audit()
-        self._delays = 0
 
     def between(self, start_ns: int, end_ns: int) -> Readings | None:
         if self._rig.lidar_from_imu is None or self.fault:
@@ -35,8 +33,7 @@ class TrustedImu:
         verdict = self._audit.verdict(readings)
         self.good_until = node if verdict.confirmed else self.good_until
         self.delay_ns += round(verdict.delay * SECOND_NS)
-        self._delays += bool(verdict.delay)
-        self.fault = verdict.fault or "its clock wanders" * (self._delays > MOST_DELAYS)
+        self.fault = verdict.fault
         if wrong := bool(verdict.fault or verdict.delay):
             self._audit.clear()
         return wrong

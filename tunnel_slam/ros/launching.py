@@ -48,6 +48,8 @@ def processes(context: Any, simulated_time: bool) -> list[Any]:
         "node.out", "~/.ros/tunnel_slam"
     )
     out = Path(out).expanduser().resolve()
+    # ROS refuses a list that mixes 0 and 0.5, as a mounting may.
+    values = {k: " ".join(map(str, v)) if isinstance(v, list) else v for k, v in values.items()}
     # colcon ties the executable to its own Python, which lacks the environment's packages.
     environment = os.environ.get("VIRTUAL_ENV")
     node = Node(

@@ -47,10 +47,11 @@ class BeamLayout:
 
     @property
     def staggered(self) -> bool:
-        return bool(np.abs(self.shifts).max() > 1)
+        """Even a destaggered OS0 drifts by a few columns from top to bottom."""
+        return bool(np.median(np.abs(np.diff(self.shifts))) > 1)
 
     def destagger(self, scan: Scan) -> Scan:
-        if not self.staggered:
+        if np.abs(self.shifts).max() <= 1:
             return scan
 
         def rolled(image: Array) -> Array:
