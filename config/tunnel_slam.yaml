@@ -31,6 +31,8 @@ registrar:
   enabled: true
   method: auto
   weights: ''
+loops:
+  enabled: true
 map:
   keyframe_distance: 1.0
   voxel: 0.08

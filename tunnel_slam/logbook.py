@@ -14,7 +14,6 @@ from tunnel_slam.geometry import (
     orthonormal,
     rigid,
     to_vector,
-    yaw_rotation,
 )
 from tunnel_slam.graph.factors import State
 from tunnel_slam.graph.smoother import Smoother
@@ -73,7 +72,7 @@ class _SecondHalf:
 
 class Logbook:
     def __init__(self, rig: Rig) -> None:
-        self.estimates: list[Estimate] = []
+        self._stamps: list[int] = []
         self._rig = rig
         self._halves: list[_SecondHalf] = []
         self._odom_from_lidar: list[Array] = []
@@ -133,7 +132,7 @@ class Logbook:
             evidence.tracking,
             evidence.camera_gap,
         )
-        self.estimates.append(estimate)
+        self._stamps.append(estimate.stamp_ns)
         return estimate
 
     def _end_pose(self, node: int, states: list[State]) -> Array:
@@ -149,11 +148,8 @@ class Logbook:
                 return pose @ from_vector(step * half.seconds / interval)
         return pose @ half.given(states[node])
 
-    def trajectory(self, states: list[State]) -> tuple[Trajectory, Array]:
-        """The base's poses, starting at the origin and heading along x, and the move that takes."""
+    def trajectory(self, states: list[State]) -> Trajectory:
+        """The base's poses, in the graph's world."""
         ends = [self._end_pose(node, states) for node in range(len(states))]
         poses = np.array(ends) @ invert(self._rig.base_from_lidar)
-        heading = yaw_rotation(math.atan2(poses[0, 1, 0], poses[0, 0, 0]))
-        map_from_world = invert(rigid(heading, poses[0, :3, 3]))
-        stamps = np.array([estimate.stamp_ns for estimate in self.estimates], np.int64)
-        return Trajectory(stamps, map_from_world @ poses[: len(stamps)]), map_from_world
+        return Trajectory(np.array(self._stamps, np.int64), poses)

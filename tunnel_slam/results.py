@@ -17,7 +17,7 @@ class Estimate:
     """The base at the end of a scan. Six-vectors are (rotation, translation) in its own frame."""
 
     stamp_ns: int
-    pose: Array  # map_from_base
+    pose: Array  # map_from_base; NaN while the place in a saved map is not known
     odom_pose: Array  # odom_from_base, which never jumps
     covariance: Array  # of the pose, since the start
     twist: Array
@@ -33,6 +33,10 @@ class Estimate:
         """Nothing but prediction holds the axis."""
         return not self.held_by
 
+    @property
+    def localised(self) -> bool:
+        return bool(np.isfinite(self.pose[0, 0]))
+
 
 @dataclass(frozen=True)
 class Result:
@@ -41,6 +45,8 @@ class Result:
     linked: Array  # for each scan, whether a registrar factor ends at it
     map: KeyframeMap
     summary: dict[str, Any]
+    localised: Array  # for each scan, whether `trajectory` has it
+    saved: KeyframeMap | None = None  # the map in whose frame all this is, if not its own
 
     def earlier_by(self, shift_ns: int) -> "Result":
         """The same, on another clock."""
@@ -58,7 +64,7 @@ class Result:
     @property
     def odometry(self) -> Trajectory:
         poses = np.array([estimate.odom_pose for estimate in self.estimates])
-        return Trajectory(self.trajectory.stamps_ns, poses)
+        return Trajectory(np.array([e.stamp_ns for e in self.estimates], np.int64), poses)
 
     @property
     def chainage(self) -> Array:

@@ -95,6 +95,12 @@ class Registrar(Group):
     weights: str = Field("", description="A file from `tunnel-slam train`. Empty: the shipped one.")
 
 
+class Loops(Group):
+    enabled: bool = Field(
+        True, description="Correct the map where the robot comes back to a place."
+    )
+
+
 class Map(Group):
     keyframe_distance: float = Field(1.0, ge=0.1, le=2, description="Most travel a keyframe (m).")
     voxel: float = Field(0.08, ge=0.01, le=5, description="Point spacing of the saved map (m).")
@@ -119,6 +125,7 @@ class Settings(Group):
     camera: Camera = Camera.model_validate({})
     wheels: Wheels = Wheels.model_validate({})
     registrar: Registrar = Registrar.model_validate({})
+    loops: Loops = Loops.model_validate({})
     map: Map = Map.model_validate({})
     node: Node = Node.model_validate({})
 

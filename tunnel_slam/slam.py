@@ -17,7 +17,10 @@ from tunnel_slam.graph.smoother import Smoother
 from tunnel_slam.graph.standstill import Standstill
 from tunnel_slam.graph.wheels import Wheels
 from tunnel_slam.logbook import Evidence, Logbook
-from tunnel_slam.mapping.keyframe_map import KeyframeMap, Submap
+from tunnel_slam.mapping.atlas import Atlas
+from tunnel_slam.mapping.conclusion import conclude
+from tunnel_slam.mapping.keyframe_map import KeyframeMap
+from tunnel_slam.mapping.places import Place
 from tunnel_slam.registration.keyframe_links import KeyframeLinks
 from tunnel_slam.results import Estimate, Result
 from tunnel_slam.sensors import SECOND_NS, Image, ImuSample, Rig, Scan, WheelSample
@@ -38,11 +41,15 @@ class Slam:
     """Give it the IMU and wheel samples and the images of a sweep before the scan itself.
 
     The rig may be completed later, as mountings become known. With `live`, no scan waits for the
-    registrar, so runs no longer repeat exactly.
+    registrar, so runs no longer repeat exactly. With a `saved` map, poses are in its frame.
     """
 
     def __init__(
-        self, settings: Settings | None = None, rig: Rig | None = None, live: bool = False
+        self,
+        settings: Settings | None = None,
+        rig: Rig | None = None,
+        live: bool = False,
+        saved: KeyframeMap | None = None,
     ) -> None:
         self.settings = settings = settings or Settings()
         self.rig = rig or Rig()
@@ -61,7 +68,8 @@ class Slam:
         cues = [cue for cue, wanted in settings.tracking if wanted]
         self._tracker = Tracker(settings.map.keyframe_distance, cues, self._links)
         self._logbook = Logbook(self.rig)
-        self._submaps: dict[int, Submap] = {}
+        self._atlas = Atlas(settings, saved, self._guesses, live)
+        self._estimates: list[Estimate] = []
         self._linked: set[int] = set()
         self._seconds: list[float] = []
 
@@ -139,6 +147,9 @@ class Slam:
         checked = Seen(sweep.scan.middle_ns, reference.node, relative, findings.seen, not found)
         findings = replace(findings, roll=roll)
         self._fuse(prediction, findings, findings.placed(pose, graph))
+        blind = 0.0 if findings.held_by else spread
+        way = separation(graph.pose(len(graph) - 2), graph.newest.pose)[0]
+        self._atlas.drift.add(way, found, tracked.recovered, blind)
         self._settle(tracked, held=bool(findings.held_by))
         self._review(checked)
 
@@ -168,7 +179,7 @@ class Slam:
         )
         tracked = self._tracker.track(sweep, guess, self._camera.steady)
         if self._tracker.reference is not reference:  # it was deskewed anew
-            if reference.node in self._submaps:
+            if reference.node in self._atlas:
                 self._keep(self._tracker.reference, in_tunnel=False)
             self._camera.forget()
         if tracked.alignment is None:
@@ -238,17 +249,26 @@ class Slam:
         )
 
     def _keep(self, keyframe: Keyframe, in_tunnel: bool) -> None:
-        sweep = keyframe.sweep
-        self._submaps[keyframe.node] = Submap.of(
-            sweep.scan.middle_ns, sweep.cloud, sweep.frame.typical_range, self.settings.map.voxel
-        )
+        self._atlas.keep(keyframe, self._graph, in_tunnel)
         if self._links and in_tunnel:
             self._links.add(keyframe)
+
+    def _guesses(self, new: Place, known: Place, facing: Array) -> list[Array]:
+        if self._links and new.in_tunnel:
+            return self._links.in_tunnel(new, known, facing)
+        return self._links.propose(new, known) if self._links else []
 
     def _publish(self, sweep: Sweep, reference: int, evidence: Evidence) -> Estimate:
         self.sweep = sweep
         self.counts[f"{evidence.tracking}_scans"] += 1
-        return self._logbook.enter(self._graph, sweep, reference, evidence)
+        estimate = self._logbook.enter(self._graph, sweep, reference, evidence)
+        self._estimates.append(self._atlas.in_map(estimate, self._graph))
+        return self._estimates[-1]
+
+    def hint(self, map_from_base: Array) -> None:
+        """The robot is now about there in the saved map, to within a few metres."""
+        if self.sweep:
+            self._atlas.hint(map_from_base @ self.rig.base_from_lidar, self._graph)
 
     @property
     def imu_delay_ns(self) -> int:
@@ -257,38 +277,43 @@ class Slam:
 
     @property
     def sweep_pose(self) -> Array:
-        """map_from_lidar for the points of `sweep`."""
-        return self._graph.newest.pose
+        """map_from_lidar for the points of `sweep`; NaN while that is not known."""
+        correction = self._atlas.correction
+        return (
+            np.full((4, 4), np.nan) if correction is None else correction @ self._graph.newest.pose
+        )
 
     def current_map(self) -> KeyframeMap:
-        """The keyframes so far, where the graph now puts them."""
-        return KeyframeMap(
-            list(self._submaps.values()), [self._graph.pose(n) for n in self._submaps]
-        )
+        """The keyframes so far, where they are now thought to be."""
+        return self._atlas.as_it_stands(self._graph)
 
     def finish(self) -> Result:
         """Optimise the whole run."""
         if self.sweep is None:
             cause = f": {self.warnings[0]}" if self.warnings else ""
             raise InputError(f"no scan had enough points to use{cause}")
-        self._graph.add_edges(self._due_links(wait=True))
-        states = self._graph.solve_all()
+        graph, atlas = self._graph, self._atlas
+        graph.add_edges(self._due_links(wait=True))
+        atlas.wait(graph)
+        states = graph.solve_all()
         self.counts["refuted_images"] = self._camera.refuted
-        trajectory, map_from_world = self._logbook.trajectory(states)
-        poses = [map_from_world @ states[node].pose for node in self._submaps]
-        return Result(
-            trajectory,
-            list(self._logbook.estimates),
-            np.isin(np.arange(len(states)), list(self._linked)),
-            KeyframeMap(list(self._submaps.values()), poses),
-            summarise(
-                self._logbook.estimates,
-                self._graph,
-                self.counts,
-                self.warnings,
-                self._seconds,
-                self._camera.calibration,
-                keyframes=len(self._submaps),
-                registrar_attempts=self._links.attempts if self._links else 0,
-            ),
+        trajectory, keyframes, localised = conclude(
+            self._logbook.trajectory(states),
+            [state.pose for state in states],
+            atlas,
+            graph.levelled,
         )
+        graph.factors["map" if atlas.saved else "loop"] = atlas.matches
+        summary = summarise(
+            self._estimates,
+            graph,
+            self.counts,
+            self.warnings,
+            self._seconds,
+            self._camera.calibration,
+            keyframes=len(atlas),
+            registrar_attempts=self._links.attempts if self._links else 0,
+        )
+        linked = np.isin(np.arange(len(states)), list(self._linked))
+        estimates = list(self._estimates)
+        return Result(trajectory, estimates, linked, keyframes, summary, localised, atlas.saved)

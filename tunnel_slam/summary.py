@@ -9,7 +9,18 @@ from tunnel_slam.graph.smoother import Smoother
 from tunnel_slam.results import Estimate
 from tunnel_slam.vision.calibration import Calibration
 
-FACTORS = ("tracking", "registrar", "camera", "imu", "steady_motion", "wheels", "standstill")
+FACTORS = (
+    "tracking",
+    "registrar",
+    "camera",
+    "imu",
+    "steady_motion",
+    "wheels",
+    "standstill",
+    "loop",
+    "map",
+    "control",
+)
 COUNTED = (
     *("skipped_scans", "dropped_scans", "missing_scans", "recovered_scans", "lost_scans"),
     *("imu_samples", "skipped_imu_samples", "images", "skipped_images", "refuted_images"),

@@ -54,7 +54,7 @@ def state_in(values: Any, node: int) -> State:
     )
 
 
-def _gaussian(covariance: Array) -> Any:
+def gaussian(covariance: Array) -> Any:
     # GTSAM would invert first. With millimetres beside an unknown axis, the rounding of that alone
     # amounts to a measurement of the axis.
     root = np.linalg.cholesky(covariance[::-1, ::-1])[::-1, ::-1]
@@ -64,7 +64,7 @@ def _gaussian(covariance: Array) -> Any:
 def _robust(covariance: Array, outvotable: bool = True) -> Any:
     losses = gtsam.noiseModel.mEstimator
     loss = losses.Cauchy.Create(4.0) if outvotable else losses.Huber.Create(4.0)
-    return gtsam.noiseModel.Robust.Create(loss, _gaussian(covariance))
+    return gtsam.noiseModel.Robust.Create(loss, gaussian(covariance))
 
 
 @dataclass(frozen=True)
@@ -163,4 +163,4 @@ class Belief:
             rest = np.concatenate([now.velocity, now.bias, values.atVector(WHEEL_SCALE)])
             return np.concatenate([pose.localCoordinates(values.atPose3(X(node))), rest - mean])
 
-        return gtsam.CustomFactor(_gaussian(self.covariance), keys_of(node), error)
+        return gtsam.CustomFactor(gaussian(self.covariance), keys_of(node), error)

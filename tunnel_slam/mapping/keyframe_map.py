@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tunnel_slam.geometry import Array, apply
-from tunnel_slam.pointops import voxel_means
+from tunnel_slam.pointops import evenly, voxel_means
 
 OWN_BODY = 1.0  # metres; nearer returns would smear the robot along the map
+POINTS_A_METRE, USUAL_VOXEL = 34_000, 0.08  # 8 bytes each
 MERGE_POINTS = 4_000_000
 
 
@@ -21,10 +22,18 @@ class Submap:
     reflectivity: Array
 
     @classmethod
-    def of(cls, stamp_ns: int, cloud: Array, typical_range: float, voxel: float) -> "Submap":
+    def of(
+        cls, stamp_ns: int, cloud: Array, typical_range: float, voxel: float, way: float = 1.0
+    ) -> "Submap":
+        """`way` is the metres since the last keyframe, which set how many points it may keep."""
         thinned = voxel_means(cloud, voxel)
         squares = np.einsum("ij,ij->i", thinned[:, :3], thinned[:, :3])
-        thinned = thinned.compress(squares > min(OWN_BODY, 0.4 * typical_range) ** 2, axis=0)
+        kept = squares > min(OWN_BODY, 0.4 * typical_range) ** 2
+        budget = round(POINTS_A_METRE * min(max(way, 0.5), 1.2) * (USUAL_VOXEL / voxel) ** 2)
+        if (surplus := np.count_nonzero(kept) - budget) > 0:  # other keyframes are nearer to those
+            far = np.argpartition(squares, -(count := surplus + budget // 8))[-count:]
+            kept[evenly(np.sort(far), surplus)] = False
+        thinned = thinned.compress(kept, axis=0)
         unit = float(np.sqrt(squares.max(initial=1.0))) / 32000
         reflectivity = thinned[:, 3].clip(0, np.finfo(np.float16).max).astype(np.float16)
         return cls(stamp_ns, unit, np.round(thinned[:, :3] / unit).astype(np.int16), reflectivity)
@@ -39,6 +48,8 @@ class Submap:
 class KeyframeMap:
     submaps: list[Submap]
     poses: list[Array]  # map_from_lidar
+    centre_line: Array | None = None  # K x 4: x, y, z in the map, and chainage
+    grid_from_map: Array | None = None  # set once a survey has placed the map
 
     def preview(self, most: int) -> Array:
         """N x 4, thinned to about `most` points at a cost that does not grow with their number."""

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tunnel_slam.geometry import Array, invert, separation
 from tunnel_slam.graph.factors import Edge
+from tunnel_slam.registration.verifier import Scanned, verify
 from tunnel_slam.registration.worker import WorkerError, shared_worker
 from tunnel_slam.settings import Registrar
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
@@ -68,8 +69,8 @@ class KeyframeLinks:
 
     def _guesses(
         self,
-        source: tuple[int, Sweep],
-        target: tuple[int, Sweep],
+        source: tuple[int, Scanned],
+        target: tuple[int, Scanned],
         node_matches: int | None = None,
         facing: Array | None = None,
     ) -> list[Array]:
@@ -111,20 +112,22 @@ class KeyframeLinks:
             due.append(self._pending.popleft().result())
         return [edge for edge in due if edge]
 
-    def propose(self, source: Sweep, target: Sweep) -> list[Array]:
+    def propose(self, source: Scanned, target: Scanned) -> list[Array]:
         """Guesses at target_from_source, in a scene of any kind."""
         from tunnel_slam.registration.fpfh import fpfh_guesses
 
         return fpfh_guesses(source.cloud, target.cloud, source.frame.typical_range)
 
+    def in_tunnel(self, source: Scanned, target: Scanned, facing: Array | None) -> list[Array]:
+        """The same, by the model. `facing` is a rough rotation."""
+        return self._guesses((next(_NAMES), source), (next(_NAMES), target), None, facing)
+
     def locate(
         self, source: Sweep, target: Sweep, predicted: Array, expected: Callable[[Array], bool]
     ) -> Array | None:
         """target_from_source in a tunnel, if the verifier accepts one."""
-        from tunnel_slam.registration.verifier import verify
-
-        guesses = self._guesses((next(_NAMES), source), (next(_NAMES), target))
-        verdict = verify(source, target, [*guesses, predicted], expected)
+        guesses = [*self.in_tunnel(source, target, None), predicted]
+        verdict = verify(source, target, guesses, expected)
         return None if verdict.reason else verdict.transform
 
 

@@ -52,8 +52,8 @@ class Drive:
         wheels: bool = False,
         lidar_size: tuple[int, int] = (128, 1024),
     ) -> None:
-        rng = np.random.default_rng([tunnel.seed, 5])
-        self._seed, self.nuisances = tunnel.seed, nuisances or Nuisances()
+        self._seed, self.nuisances = tunnel.seed + drive.visit * 2**40, nuisances or Nuisances()
+        rng = np.random.default_rng([self._seed, 5])
         self.tunnel = Tunnel(tunnel, drive.length)
         self.motion = drive_through(self.tunnel, drive, rng)
         self.robot = robot = Robot(rng, companion)
@@ -66,7 +66,7 @@ class Drive:
         )
         self.camera = HeadlightCamera(rng, *image_size) if image_size else None
 
-        rng = np.random.default_rng([tunnel.seed, 9])
+        rng = np.random.default_rng([self._seed, 9])
         self._stated_camera = robot.base_from_camera @ self.nuisances.mounting_error(rng)
         self._wheels = wheel_readings(self.motion, self.nuisances.wheel_slip, rng)
         self._has_wheels = wheels

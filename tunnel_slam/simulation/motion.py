@@ -12,6 +12,7 @@ from tunnel_slam.geometry import Array
 from tunnel_slam.simulation.tunnel import Tunnel
 
 KNOT_STEP = 0.02
+TURN = 4.0  # seconds to turn on the spot
 
 
 class Motion:
@@ -44,6 +45,11 @@ class DriveSpec:
     surge: float = 0.15  # share by which the speed wanders
     rocking: float = 1.0  # 0: as on rails, with no weave either
     swing: float = 0.0  # if set, the rig is carried by hand and swung at up to this many rad/s
+    visit: int = 0  # another one has another robot, and other noise
+    start: float = 0.0  # chainage
+    against: bool = False  # it drives towards falling chainage
+    lane: float | None = None  # from -1 at the right to 1 at the left, seen towards rising chainage
+    way_back: str = ""  # the second half returns: "reversing", or "turning" on the spot first
 
 
 def wander(rng: np.random.Generator, at: Array, amplitude: float, wavelength: float) -> Array:
@@ -58,6 +64,10 @@ def _speeds(drive: DriveSpec, rng: np.random.Generator) -> Array:
     speeds *= drive.speed / speeds.mean()
     if drive.reverse:
         speeds[2 * steps // 3 :] *= -1
+    if drive.way_back:
+        out = speeds[: steps // 2]
+        pause = np.zeros(round((TURN + 6 * drive.ramp) / KNOT_STEP) * (drive.way_back == "turning"))
+        speeds = np.concatenate([out, pause, -out[::-1]])
     halts = (np.arange(1, drive.stops + 1) * steps) // (drive.stops + 1)
     speeds = np.insert(speeds, np.repeat(halts, round(drive.stop_seconds / KNOT_STEP)), 0.0)
     if not drive.moving_start:
@@ -77,18 +87,27 @@ def drive_through(tunnel: Tunnel, drive: DriveSpec, rng: np.random.Generator) ->
     """A wheeled drive: it weaves a little, and rocks on the road only while it moves."""
     speeds = _speeds(drive, rng)
     times = np.arange(len(speeds)) * KNOT_STEP
-    chainage = cumulative_trapezoid(speeds, times, initial=0)
-    grid = np.arange(-2.0, drive.length + 2.0, 0.05)
+    driven = cumulative_trapezoid(speeds, times, initial=0)
+    chainage = drive.start + (-driven if drive.against else driven)
+    grid = np.arange(-2.0, drive.length + 2.0, 0.05) + drive.start - drive.against * drive.length
     stretch = max(1.0, drive.speed / 1.5)  # a fast vehicle is longer and better sprung
     room = max(tunnel.road_half_width - 1.6, 0.0)
     weave = wander(rng, grid, drive.rocking * min(0.25, 0.1 + room), 22.0 * stretch)
-    left = CubicSpline(grid, rng.uniform(-0.6, 0.6) * room + weave)
+    lane = rng.uniform(-0.6, 0.6)
+    left = CubicSpline(grid, (lane if drive.lane is None else drive.lane) * room + weave)
     heave, pitch, roll = (
         CubicSpline(grid, wander(rng, grid, drive.rocking * amplitude, 1.8 * stretch))(chainage)
         for amplitude in (0.004, 0.007, 0.007)
     )
     yaw = tunnel.heading(chainage) + np.arctan(left(chainage, 1))
-    angles = np.stack([yaw, pitch - np.arctan(tunnel.spec.grade), roll], 1)
+    facing = np.full_like(times, np.pi * drive.against)
+    if drive.way_back == "turning":
+        share = (times - times[driven > driven.max() - 1e-9].mean()) / TURN
+        facing += np.pi * (1 + np.sin(np.pi * share.clip(-0.5, 0.5))) / 2
+    slope = np.arctan(tunnel.spec.grade)
+    angles = np.stack(
+        [yaw + facing, pitch - slope * np.cos(facing), roll - slope * np.sin(facing)], 1
+    )
     if drive.swing:
         effort = np.abs(speeds) / drive.speed
         angles += _swings(times, drive.swing, effort, rng)

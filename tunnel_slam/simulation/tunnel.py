@@ -11,6 +11,7 @@ from tunnel_slam.simulation.texture import Texture
 from tunnel_slam.simulation.world import Finish, Material, Mesh, RayCaster, World
 
 MARGIN = 60.0  # metres of tunnel beyond each end of the drive, so that no portal is in range
+LAY_BY = (12.0, 2.5)  # metres long and deep
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,9 @@ class TunnelSpec:
     visible_stains: float = 0.0
     arch_spacing: float | None = None  # square-edged steel ribs, exactly periodic
     blank: tuple[float, float] | None = None  # chainages between which a straight tunnel is bare
+    length: float | None = None  # set it, and drives of any length meet the same tunnel
+    lay_bys: tuple[float, ...] = ()  # the chainages at which they begin; all are alike
+    period: float | None = None  # metres after which even the stains of a straight tunnel repeat
 
 
 def _drain_and_lamps(rng: np.random.Generator) -> tuple[Fixtures, ...]:
@@ -148,7 +152,7 @@ class Tunnel:
 
     def __init__(self, spec: TunnelSpec, length: float, margin: float = MARGIN) -> None:
         rng = np.random.default_rng([spec.seed, 3])
-        self.spec = spec
+        self.spec, length = spec, spec.length or length
         self._chainages = np.arange(-margin, length + margin, 0.25)
         bend = spec.curvature * np.cos(self._chainages / 60 + rng.uniform(-1, 1))
         heading = cumulative_trapezoid(bend, self._chainages, initial=0)
@@ -169,8 +173,10 @@ class Tunnel:
         laser = Finish.random(rng, spec.laser_stains, octaves=4)
         self.world = World(
             RayCaster(mesh),
-            replace(laser, joint_spacing=spec.joint_spacing, blank=blank),
-            replace(Finish.random(rng, spec.visible_stains, octaves=6), blank=blank),
+            replace(laser, joint_spacing=spec.joint_spacing, blank=blank, period=spec.period),
+            replace(
+                Finish.random(rng, spec.visible_stains, octaves=6), blank=blank, period=spec.period
+            ),
         )
 
     def place(self, chainage: Array, left: Array, up: Array) -> Array:
@@ -193,6 +199,9 @@ class Tunnel:
         if spec.rib_spacing:
             depth += 0.12 * (self._chainages % spec.rib_spacing < 0.25)[:, None]
         depth[:, [0, -1]] = 0
+        for start in spec.lay_bys:
+            inside = (self._chainages >= start) & (self._chainages < start + LAY_BY[0])
+            depth[inside, 1 : len(self._lining) // 4] -= LAY_BY[1]
         rings = np.concatenate([walls + depth[..., None] * inward, self._sweep(road)], 1)
         mesh.add_tube(rings, np.array([Material.LINING] * len(self._lining) + road_materials))
 

@@ -106,6 +106,7 @@ class Finish:
     stains: Texture
     joint_spacing: float | None = None  # dark rings in the lining, exactly periodic in x
     blank: tuple[float, float] | None = None  # no stains between these x
+    period: float | None = None  # of the stains, in x
 
     @classmethod
     def random(cls, rng: np.random.Generator, strength: float, octaves: int) -> "Finish":
@@ -116,7 +117,10 @@ class Finish:
         stained = hits.material <= Material.PAINT
         if self.blank:
             stained &= (hits.points[:, 0] < self.blank[0]) | (hits.points[:, 0] > self.blank[1])
-        shade = self.stains.at(hits.points, footprint) * stained + hits.pattern
+        points = hits.points
+        if self.period:
+            points = np.column_stack([points[:, 0] % self.period, points[:, 1:]])
+        shade = self.stains.at(points, footprint) * stained + hits.pattern
         if self.joint_spacing:
             on_joint = hits.points[:, 0] % self.joint_spacing < JOINT_WIDTH
             shade -= 0.6 * (on_joint & (hits.material == Material.LINING))

@@ -1,0 +1,94 @@
+"""Keyframes as places that can be come back to, and the registration of one against another."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tunnel_slam.geometry import Array, invert, separation
+from tunnel_slam.mapping.keyframe_map import KeyframeMap
+from tunnel_slam.registration.tube import Tube
+from tunnel_slam.registration.verifier import verify
+from tunnel_slam.tracking.solver import align
+from tunnel_slam.tracking.surfels import Frame, Surface
+from tunnel_slam.tracking.unorganised import NearestSurface, unorganised_frame
+
+ENOUGH_POINTS, MOST_NEIGHBOURS = 20_000, 6
+LEAST_SUPPORT = 0.25
+LEAST_SIGMAS = np.repeat([0.0005, 0.002], 3)
+REPEAT = 0.3  # metres; no pattern repeats within less
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    index: int
+    cloud: Array
+
+    @classmethod
+    def of(cls, keyframes: KeyframeMap, index: int) -> "Place":
+        """A sparse scan is filled in from its neighbours."""
+        submaps, poses = keyframes.submaps, keyframes.poses
+        clouds = [submaps[index].cloud(np.eye(4))]
+        around = range(
+            max(index - MOST_NEIGHBOURS, 0), min(index + MOST_NEIGHBOURS + 1, len(poses))
+        )
+        for other in sorted(around, key=lambda other: abs(other - index))[1 : MOST_NEIGHBOURS + 1]:
+            if sum(map(len, clouds)) < ENOUGH_POINTS:
+                clouds.append(submaps[other].cloud(invert(poses[index]) @ poses[other]))
+        return cls(index, np.concatenate(clouds))
+
+    @cached_property
+    def frame(self) -> Frame:
+        return unorganised_frame(self.cloud[:, :3], self.cloud[:, 3])
+
+    @cached_property
+    def surface(self) -> Surface:
+        return NearestSurface(self.frame.surfels)
+
+    @cached_property
+    def in_tunnel(self) -> bool:
+        return Tube.of(self.frame) is not None
+
+    @property
+    def tolerance(self) -> float:
+        """Metres within which two registrations of it are the same."""
+        return 0.1 if self.in_tunnel else max(0.1, 0.04 * self.frame.typical_range)
+
+
+@dataclass(frozen=True)
+class Match:
+    known: int  # keyframes, the first perhaps of another map
+    new: int
+    known_from_new: Array
+    covariance: Array
+
+
+# Guesses at target_from_source with no start, but for a rough rotation.
+Registrar = Callable[[Place, Place, Array], list[Array]]
+
+
+def refined(new: Place, known: Place, start: Array, leeway: float) -> Match | None:
+    """A dense fit from a start that is right to within `leeway` metres."""
+    found = align(new.frame, known.surface, start, 1.5 * new.tolerance, leeway + REPEAT)
+    if found is None or not found.proved or found.support < LEAST_SUPPORT:
+        return None
+    distance, turn = separation(found.transform, start)
+    if distance > (leeway if found.unique or not found.free_axis else min(leeway, REPEAT)):
+        return None
+    covariance = found.covariance + np.diag(LEAST_SIGMAS**2)
+    return Match(known.index, new.index, found.transform, covariance) if turn < 0.05 else None
+
+
+def registered(
+    new: Place,
+    known: Place,
+    guess: Array,
+    registrar: Registrar,
+    possible: Callable[[Array], bool] | None = None,
+) -> Match | None:
+    """The one pose that the clouds single out, if need be among those that are `possible`."""
+    verdict = verify(new, known, [*registrar(new, known, guess), guess], possible)
+    if verdict.reason or (possible and not possible(verdict.transform)):
+        return None
+    return refined(new, known, verdict.transform, 1.5 * new.tolerance)
