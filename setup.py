@@ -46,7 +46,16 @@ setup(
         "zstandard>=0.22",
     ],
     extras_require={
-        "test": ["evo", "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "types-PyYAML"]
+        "test": [
+            "evo",
+            "hypothesis",
+            "mcap",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "types-PyYAML",
+        ]
     },
     entry_points={
         "console_scripts": [

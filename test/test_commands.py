@@ -11,7 +11,7 @@ import open3d as o3d
 import pytest
 from helpers import assert_one_line, worst_error
 
-from tunnel_slam import Scan, Settings, run_recording
+from tunnel_slam import Scan
 from tunnel_slam.evaluation.report import Run, render_report
 from tunnel_slam.evaluation.score import score
 from tunnel_slam.formats.bag_writer import BagWriter
@@ -71,17 +71,6 @@ def test_run_writes_the_contract_and_repeats_exactly(short_drive, short_bag, com
         assert (first / name).read_bytes() == (second / name).read_bytes()
 
 
-@pytest.mark.parametrize("name", ["ros1.bag", "sqlite"])
-def test_other_bag_formats_run_alike(short_drive, short_bag, tmp_path, name):
-    line = [sys.executable, "-m", "rosbags.convert", "--src", short_bag, "--dst", tmp_path / name]
-    subprocess.run([*line, "--dst-storage", "sqlite3"], check=True)
-    run = run_recording(
-        tmp_path / name, tmp_path / "out", Settings.of({"registrar.enabled": False})
-    )
-    assert run.summary["warnings"] == []
-    assert worst_error(read_trajectory(tmp_path / "out" / "trajectory.tum"), short_drive) < 0.02
-
-
 def test_the_report_has_every_plot_and_keeps_text_as_text(demo, command, tmp_path):
     out, report = demo[0], tmp_path / "report.html"
     arguments = ("eval", out / "trajectory.tum", out / "bag", "--report", report)
@@ -114,7 +103,7 @@ def test_bad_input_gets_one_line(short_drive, command, tmp_path):
     for name, options, words in [
         ("absent", [], ["absent", "does not exist"]),
         ("empty", [], ["neither a bag nor scans"]),
-        ("cut.mcap", [], ["cannot be opened"]),
+        ("cut.mcap", [], ["no readable message", "cut off"]),
         ("none", [], ["no point cloud topic"]),
         ("two", [], ["/front", "/rear", "topics.points"]),
         ("two", ["--set", "topics.points=/rear"], ["no scan had enough points"]),

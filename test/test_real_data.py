@@ -1,8 +1,6 @@
 """Public recordings; docs/benchmarks.md credits them."""
 
 import csv
-import json
-import struct
 
 import cv2
 import numpy as np
@@ -12,46 +10,17 @@ from helpers import play
 from tunnel_slam import Camera, Image, Rig, Scan, Slam, run_recording
 from tunnel_slam.evaluation.score import score
 from tunnel_slam.formats.bag_writer import BagWriter
+from tunnel_slam.formats.bags import Bag
 from tunnel_slam.formats.clouds import read_cloud
+from tunnel_slam.formats.messages import decode_cloud
 from tunnel_slam.formats.stations import PrismTrack
 from tunnel_slam.formats.trajectories import read_trajectory
 from tunnel_slam.geometry import invert, rigid, separation
 
-LOW_DATA_COLUMN = np.dtype(
-    [
-        ("ns", "<u8"),
-        ("index", "<u2"),
-        ("status", "<u2"),
-        ("pixels", [("range", "<u2"), ("shade", "u1"), ("ir", "u1")], 128),
-    ]
-)
 
-
-def ouster_scans(capture, metadata):
-    """The staggered 128 x 1024 frames of a capture in the RNG15_RFL8_NIR8 profile."""
-    content, frames, at = capture.read_bytes(), {}, 24
-    while at < len(content):
-        (length,) = struct.unpack_from("<I", content, at + 8)
-        packet, at = content[at + 16 + 42 : at + 16 + length], at + 16 + length
-        if len(packet) == 64 + 16 * LOW_DATA_COLUMN.itemsize:
-            columns = np.frombuffer(packet, LOW_DATA_COLUMN, 16, 32)
-            frames.setdefault(packet[2:4], np.zeros(1024, LOW_DATA_COLUMN))[columns["index"]] = (
-                columns
-            )
-    beams = json.loads(metadata.read_text())
-    offset, encoder = (
-        beams["lidar_origin_to_beam_origin_mm"] / 1000,
-        2 * np.pi * (1 - np.arange(1024) / 1024),
-    )
-    azimuth = encoder - np.radians(beams["beam_azimuth_angles"])[:, None]
-    altitude = np.radians(beams["beam_altitude_angles"])[:, None]
-    for frame in frames.values():
-        ranges = (frame["pixels"]["range"].T & 0x7FFF) * 0.008
-        length = np.where(ranges > 0, ranges - offset, np.nan)
-        flat = length * np.cos(altitude) * np.exp(1j * azimuth) + offset * np.exp(1j * encoder)
-        times = np.tile((frame["ns"] - frame["ns"][0]) / 1e9, (128, 1))
-        points = np.dstack([flat.real, flat.imag, length * np.sin(altitude)])
-        yield Scan(int(frame["ns"][0]), points, frame["pixels"]["shade"].T, times)
+def ouster_scans(capture):
+    with Bag.open(capture) as bag:
+        return [decode_cloud(cloud) for *_, cloud in bag.messages(["/ouster/points"])]
 
 
 def open3d_step(earlier, later):
@@ -71,12 +40,7 @@ def open3d_step(earlier, later):
 
 
 def test_real_os1_frames_take_the_projective_path_and_agree_with_icp(data):
-    folder = data / "ouster"
-    scans = list(
-        ouster_scans(
-            folder / "OS-1-128_v2.3.0_1024x10_lb_n3.pcap", folder / "OS-1-128_v2.3.0_1024x10.json"
-        )
-    )
+    scans = ouster_scans(data / "ouster" / "OS-1-128_v2.3.0_1024x10_lb_n3.pcap")
     assert len(scans) == 3
     slam = Slam()
     for scan in scans:
@@ -90,10 +54,7 @@ def test_real_os1_frames_take_the_projective_path_and_agree_with_icp(data):
 
 
 def test_a_real_os0_frame_stands_still_against_itself(data):
-    folder = data / "ouster"
-    scan = next(
-        ouster_scans(*(folder / f"OS-0-128-U1_v2.3.0_1024x10.{kind}" for kind in ("pcap", "json")))
-    )
+    (scan,) = ouster_scans(data / "ouster" / "OS-0-128-U1_v2.3.0_1024x10.pcap")
     again = Scan(scan.stamp_ns + 10**8, scan.points, scan.reflectivity, scan.times)
     result = play([scan, again], Rig())
     assert not result.estimates[1].degenerate

@@ -55,6 +55,7 @@ class Lidar:
         stagger = np.resize([8.4, 2.8, -2.8, -8.4], beams) * (1 + 0.3 * level**2) + 0.4 * level
         offset = np.radians(stagger * fov / 92)
         shift = np.round(offset * columns / (2 * np.pi)).astype(int)
+        self.altitudes, self.azimuth_offsets, self.shifts = altitude, offset, shift
         self._fired = (np.arange(columns) - shift[:, None]) % columns
         encoder = 2 * np.pi * (1 - self._fired / columns)
         azimuth, tilt = encoder - offset[:, None], altitude[:, None]

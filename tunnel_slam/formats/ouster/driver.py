@@ -11,7 +11,7 @@ import numpy as np
 from tunnel_slam.formats.messages import FIELD_TYPES
 from tunnel_slam.formats.ouster.packets import PLACE_END, SMALLEST_LIDAR_PACKET, Layout
 from tunnel_slam.formats.ouster.points import POINT, Projector
-from tunnel_slam.formats.ouster.sweeps import Gatherer, Sweep
+from tunnel_slam.formats.ouster.sweeps import LEAST_SHARE, Gatherer, Sweep
 from tunnel_slam.formats.storage.part import Losses
 from tunnel_slam.formats.storage.serialisation import new_message as new
 from tunnel_slam.formats.storage.source import Source, Stored
@@ -123,3 +123,6 @@ def publish(
                     hold(Reading(driver.imu, arrival_ns, driver, sample))
         yield from release(arrival_ns)
     yield from release(None)
+    for driver, gatherer in gatherers.items():
+        if not gatherer.has_given_any:
+            losses.note(f"no sweep of {driver.points} has {LEAST_SHARE:.0%} of its packets")

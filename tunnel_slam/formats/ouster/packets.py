@@ -32,7 +32,6 @@ PROFILES = {
     "RNG19_RFL8_SIG16_ZONE16_DUAL": Profile(16, 19, 3),
     "RNG19_RFL8_SIG16_NIR16_RGB16": Profile(16, 19, 3),
     "RNG19_RFL8_SIG16_NIR16_RGB16_DUAL": Profile(20, 19, 3),
-    "FIVE_WORD_PIXEL": Profile(20, 19, 3),
     "RNG15_RFL8_NIR8": Profile(4, 15, 2),
     "RNG15_RFL8_WIN8": Profile(4, 15, 2),
     "RNG15_RFL8_NIR8_ZONE16": Profile(8, 15, 2),

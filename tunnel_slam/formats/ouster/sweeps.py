@@ -37,6 +37,10 @@ class Gatherer:
         self.lost = 0  # packets, not counting those before the first or after the last
 
     @property
+    def has_given_any(self) -> bool:
+        return bool(self._closed)
+
+    @property
     def earliest_ns(self) -> int:
         """No sweep that is still to come arrives before this."""
         return min((sweep.arrival_ns for sweep in self._open.values()), default=LATEST_NS)

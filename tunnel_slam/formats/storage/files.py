@@ -18,7 +18,7 @@ from tunnel_slam.formats.storage.ros1 import Ros1Part
 from tunnel_slam.formats.storage.sqlite import SqlitePart
 
 METADATA = "metadata.yaml"
-FORMS = {
+FORMS: dict[str, bytes | tuple[bytes, ...]] = {
     "mcap": McapPart.MAGIC,
     "db3": SqlitePart.MAGIC,
     "bag": Ros1Part.MAGIC,

@@ -5,7 +5,9 @@ from contextlib import suppress
 
 from tunnel_slam.formats.storage import sqlite_pages
 from tunnel_slam.formats.storage.part import (
+    BLOCK,
     LONGEST_TEXT,
+    OFFSET,
     Bytes,
     Channel,
     DamageError,
@@ -13,7 +15,15 @@ from tunnel_slam.formats.storage.part import (
     Payloads,
     text_of,
 )
-from tunnel_slam.formats.storage.sqlite_pages import FLAWS, Cell, Pages, columns, log_of, read_log
+from tunnel_slam.formats.storage.sqlite_pages import (
+    FLAWS,
+    Cell,
+    Pages,
+    columns,
+    has_open_journal,
+    log_of,
+    read_log,
+)
 from tunnel_slam.geometry import Array
 
 SCHEMA_ROOT = 1
@@ -59,7 +69,8 @@ class SqlitePart(Part):
         if pages.declared > pages.count:
             missing = pages.declared * pages.size - self.path.stat().st_size
             return f"{missing:,} bytes are missing"
-        return "it refers to pages that were never written" * (len(within) < len(flawed))
+        is_torn = len(within) < len(flawed) or 0 < pages.declared < pages.count
+        return "a write was left unfinished" * (is_torn or has_open_journal(self.path))
 
     def _read_topics(self, pages: Pages) -> int:
         """Returns the root page of the messages."""
@@ -124,7 +135,7 @@ class SqlitePart(Part):
     def read(self, rows: Array, head: int | None) -> Payloads:
         with Pages.open(self.path, self._log) as pages:
             for row in rows:
-                yield self._payload(pages, *row.tolist()[2:], head)
+                yield self._payload(pages, int(row[BLOCK]), int(row[OFFSET]), head)
 
     @staticmethod
     def _payload(pages: Pages, number: int, at: int, head: int | None) -> Bytes | None:

@@ -50,6 +50,12 @@ def log_of(path: Path) -> Path:
     return path.with_name(path.name + "-wal")
 
 
+def has_open_journal(path: Path) -> bool:
+    """It is not rolled back: rows that were only appended are as good as committed ones."""
+    journal = path.with_name(path.name + "-journal")
+    return journal.is_file() and journal.stat().st_size > 0
+
+
 def read_log(path: Path) -> Log:
     committed: dict[int, int] = {}
     pending: dict[int, int] = {}

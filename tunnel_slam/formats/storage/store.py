@@ -58,7 +58,8 @@ def _holds_zstd(part: Part) -> bool:
     """Whether each message is compressed, which only metadata.yaml would say."""
     if any(channel.encoding != "cdr" for channel in part.channels.values()):
         return False
-    return any(head == ZSTD_MAGIC for head in part.read(part.index[:3], len(ZSTD_MAGIC)))
+    rows = part.index[:: len(part.index) // 3 + 1]
+    return ZSTD_MAGIC in part.read(rows, len(ZSTD_MAGIC))
 
 
 class Store:
