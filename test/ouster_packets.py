@@ -1,4 +1,4 @@
-"""Writes what an Ouster sends, and captures of it, from the layouts in its manual."""
+"""Writes what an Ouster sends, and captures of it."""
 
 import json
 import struct

@@ -33,6 +33,7 @@ from tunnel_slam.formats.storage.records import (
 from tunnel_slam.geometry import Array
 
 LOOSE = -1  # the block of a message outside any chunk
+MOST_RECORDS = 500_000  # in a chunk that has to be opened
 MESSAGE_HEADER = 256  # bytes, at most
 
 
@@ -113,7 +114,9 @@ class ChunkedPart(Part):
         except DamageError:
             return [], [whole]
         messages, gaps = [], []
-        for at, item in self.GRAMMAR.walk(inner, 0, size):
+        for number, (at, item) in enumerate(self.GRAMMAR.walk(inner, 0, size)):
+            if number == MOST_RECORDS:
+                return [], [whole]
             if isinstance(item, Message):
                 messages.append((at, item))
             elif isinstance(item, Other):

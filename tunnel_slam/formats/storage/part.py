@@ -12,7 +12,7 @@ import numpy as np
 from tunnel_slam.geometry import Array
 from tunnel_slam.sensors import SECOND_NS
 
-LONGEST_MESSAGE, LONGEST_CHUNK, LONGEST_TEXT = 256 << 20, 512 << 20, 16 << 20  # bytes
+LONGEST_MESSAGE, LONGEST_CHUNK, LONGEST_TEXT = 256 << 20, 256 << 20, 16 << 20  # bytes
 LATEST_NS = 1 << 62  # in the year 2116
 # The columns of an index. A block is a chunk or a page, and the offset lies within it.
 TIME, CHANNEL, BLOCK, OFFSET = range(4)

@@ -44,7 +44,7 @@ class Decoder:
             own.register({**types.fielddefs, **defined})
         except Exception:  # the parser has errors of many types
             return None
-        return own
+        return own if self._name in defined else None
 
     def message(self, data: Bytes) -> Any:
         """None if it cannot be decoded."""
