@@ -161,6 +161,12 @@ def test_compressed_bags_need_no_metadata(tmp_path, storage, mode):
 
 def test_a_split_bag_names_what_it_lacks(split):
     assert read(split / "metadata.yaml") == (list(range(96)), [])
+    copy = shutil.copy(split / "split_3.mcap", split / "copy.mcap")
+    assert read(split) == (
+        list(range(96)),
+        [f"{copy} is left out, because metadata.yaml does not list it"],
+    )
+    copy.unlink()
     (split / "split_3.mcap").unlink()
     (split / "split_11.mcap").write_bytes(b"")
     numbers, losses = read(split)

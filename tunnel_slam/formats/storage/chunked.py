@@ -166,9 +166,7 @@ class ChunkedPart(Part):
             for number, row in enumerate(rows):
                 time_ns, channel, block, offset = row.tolist()
                 if block not in held:
-                    while (
-                        sum(size for key, (_, size) in held.items() if key != LOOSE) > LONGEST_CHUNK
-                    ):
+                    while sum(size for _, size in held.values()) > LONGEST_CHUNK:
                         del held[next(iter(held))]
                     held[block] = self._block(read, block, int(reach[block + 1]) if head else None)
                 content = held.pop(block) if last_use[block + 1] == number else held[block]

@@ -94,8 +94,8 @@ def select(files: list[Path], listed: list[str], losses: Losses) -> list[Path]:
     stems = {stem_of(file.name) for file in files}
     missing = [name for name in listed if stem_of(name) not in stems]
     if listed and not missing:
-        wanted = set(listed if {f.name for f in files} >= set(listed) else ())
-        for file in [file for file in files if wanted and file.name not in wanted]:
+        wanted = set(map(stem_of, listed))
+        for file in [file for file in files if stem_of(file.name) not in wanted]:
             losses.note(f"{file} is left out, because {METADATA} does not list it")
             files.remove(file)
     elif len(files) < len(listed):

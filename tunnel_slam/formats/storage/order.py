@@ -28,11 +28,13 @@ def continuous(times: Array, topics: Array) -> Array:
     """
     intervals = np.diff(times)
     drops = np.flatnonzero(intervals < -SMALLEST_STEP_NS) + 1
-    if not 0 < len(drops) <= max(1, len(times) // 10):  # more of them mean a shuffled bag
+    if not len(drops):
         return times
     by_topic = np.argsort(topics, kind="stable")
     falls = (np.diff(times[by_topic]) < 0) & (np.diff(topics[by_topic]) == 0)
     fallen = np.sort(by_topic[1:][falls])
+    if len(fallen) > len(times) // 10 + len(np.unique(topics)):  # the bag is shuffled
+        return times
     drops = drops[np.searchsorted(fallen, drops) < np.searchsorted(fallen, drops + WINDOW)]
     shifts = np.zeros_like(times)
     for at in drops.tolist():
