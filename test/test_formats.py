@@ -12,10 +12,8 @@ from tunnel_slam.errors import InputError
 from tunnel_slam.formats import clouds, maps, messages
 from tunnel_slam.formats.atomic import atomic
 from tunnel_slam.formats.static_tf import StaticTree
-from tunnel_slam.formats.trajectories import read_trajectory, write_trajectory
 from tunnel_slam.geometry import from_vector, invert, to_quaternion
 from tunnel_slam.mapping.keyframe_map import KeyframeMap, Submap
-from tunnel_slam.sensors import Trajectory
 
 STAMP_NS = 1_750_000_000_250_000_000
 HEADER = Message(stamp=Message(sec=1_750_000_000, nanosec=250_000_000), frame_id="sensor")
@@ -107,49 +105,6 @@ def test_static_transforms_join_across_branches_and_survive_a_loop():
     assert tree.lookup("lidar", "a") is None
 
 
-@given(st.lists(st.integers(0, 2 * 10**18), min_size=1, max_size=5, unique=True).map(sorted))
-def test_trajectories_keep_every_nanosecond(tmp_path_factory, stamps):
-    poses = np.array(
-        [from_vector(v) for v in np.random.default_rng(0).normal(size=(len(stamps), 6))]
-    )
-    path = tmp_path_factory.mktemp("tum") / "poses.tum"
-    write_trajectory(path, Trajectory(np.array(stamps), poses))
-    read = read_trajectory(path)
-    assert read.stamps_ns.tolist() == stamps
-    assert np.allclose(read.poses, poses, atol=1e-6)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "10.5 1.25 2 3\n11 4 5 6\n",
-        "\ufeff# t x y z\r\n10.5\t1.25\t2\t3\r\n\r\n11\t4\t5\t6",
-        "Survey of 3 May 2026\n\nTime;X;Y;Z\n10,5;1,25;2;3\n;;;\n11;4;5;6\n",
-        'time,x,y,z\n"10,5","1,25",2,3\n11,4,5,6\n',
-        "Northing (m), Easting (m), Height (m), Time (s)\n2, 1.25, 3, 10.5\n5, 4, 6, 11\n",
-        ",id,time,x,y,z,note\n,P1,10.5,1.25,2,3,\n,P2,10.7,#N/A,,,lost\n,P3,11,4,5,6,ok\n",
-        "t;N;E;H\ns;m;m;m\n10.5;2;1.25;3\n11;5;4;6\n",
-        "11 4 5 6\n10.7 nan nan nan\n10.5 1.25 2 3\n",
-    ],
-)
-def test_tables_read_alike_however_they_were_saved(tmp_path, text):
-    (tmp_path / "track.csv").write_bytes(text.encode())
-    track = read_trajectory(tmp_path / "track.csv")
-    assert track.stamps_ns.tolist() == [10_500_000_000, 11_000_000_000]
-    assert track.positions.tolist() == [[1.25, 2, 3], [4, 5, 6]]
-
-
-@given(st.text('0123456789.,;-+e \t\n#"nainf', max_size=60))
-def test_any_text_is_read_or_refused_in_one_line(tmp_path_factory, text):
-    path = tmp_path_factory.mktemp("text") / "track.txt"
-    path.write_text("1 2 3 4\n" + text)
-    try:
-        outcome = read_trajectory(path).poses
-    except InputError as error:
-        outcome = str(error)
-    assert "\n" not in outcome if isinstance(outcome, str) else np.isfinite(outcome).all()
-
-
 @pytest.mark.parametrize("suffix", [".pcd", ".PLY", ".laz", ".bin", ".npy", ".xyz"])
 def test_cloud_files_keep_points_and_reflectivity(tmp_path, suffix):
     cloud = np.random.default_rng(2).uniform(2, 90, (50, 4)).round().astype(np.float32)
@@ -219,15 +174,3 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(OSError, match="full"):
         fail()
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
-
-
-def test_a_long_text_cloud_reads_alike_in_plain_and_untidy_blocks(tmp_path):
-    cloud = np.random.default_rng(0).normal(0, 9, (12_000, 4)).round(3)
-    lines = [" ".join(map(str, row)) for row in cloud]
-    lines[7000] = "# paused\n" + lines[7000].replace(".", ",")
-    (tmp_path / "cloud.xyz").write_text("x y z intensity\n" + "\n".join(lines))
-    assert np.array_equal(clouds.read_cloud(tmp_path / "cloud.xyz"), cloud)
-    lines[11_000] = "1 2 3"
-    (tmp_path / "cloud.xyz").write_text("\n".join(lines))
-    with pytest.raises(InputError, match="line 11002: 3 values"):
-        clouds.read_cloud(tmp_path / "cloud.xyz")

@@ -1,16 +1,59 @@
 import json
+from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from tunnel_slam.cli.terminal import print_table, warn
 
+if TYPE_CHECKING:
+    from tunnel_slam.evaluation.score import Score
+
+
+def _base_frame(estimate: Path) -> str:
+    """The frame whose poses these are: a run's folder says so."""
+    from tunnel_slam.settings import load_settings
+
+    config = estimate.with_name("config.yaml")
+    of_run = config.exists() and estimate.with_name("summary.json").exists()
+    return load_settings(config if of_run else None).frames.base
+
+
+def _page(scores: dict[str, "Score"], first: Path) -> str:
+    from tunnel_slam.evaluation.comparison import render_comparison
+    from tunnel_slam.evaluation.report import render_report
+    from tunnel_slam.formats.run_folder import read_run
+
+    if len(scores) > 1:
+        return render_comparison(scores)
+    return render_report(read_run(first.parent), next(iter(scores.values())))
+
+
+def _print(scores: dict[str, "Score"], as_json: bool, report: Path | None) -> None:
+    from tunnel_slam.evaluation.comparison import table_of
+    from tunnel_slam.evaluation.score import describe
+
+    runs = [{"name": name} | scored.figures for name, scored in scores.items()]
+    written = {"report": str(report)} if report else {}
+    if as_json:
+        print(json.dumps(runs[0] if len(runs) == 1 else {"runs": runs}))
+    elif len(runs) == 1:
+        print_table(describe(runs[0]) | written)
+    else:
+        rows = table_of(scores)
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)][1:]
+        lines = {name: "  ".join(map(str.rjust, cells, widths)) for name, *cells in rows[1:]}
+        print_table({"": "  ".join(map(str.rjust, rows[0][1:], widths))} | lines | written)
+
 
 def evaluate(
-    estimate: Annotated[Path, Argument(help="A trajectory in TUM form.")],
+    estimates: Annotated[
+        list[Path],
+        Argument(metavar="ESTIMATE...", help="Trajectories in TUM form, or the folders of runs."),
+    ],
     truth: Annotated[
-        Path, Argument(help="A bag with the prism's track, or a file of 'time x y z'.")
+        Path, Argument(help="A bag with the prism's track, a table, or a Leica GSI file.")
     ],
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     lever_arm: Annotated[
@@ -24,34 +67,32 @@ def evaluate(
         Option(help="Seconds by which the truth is late. Default: found from the motion."),
     ] = None,
     topic: Annotated[str, Option(help="The prism's topic, if the bag has several.")] = "",
+    angles: Annotated[
+        str, Option(help="Of a polar table: gon, deg, dms (D.MMSS), rad or mil. Default: found.")
+    ] = "",
+    unit: Annotated[
+        str, Option(help="Of the truth's lengths, if the file names none: m, cm, mm, ft or usft.")
+    ] = "m",
     report: Annotated[Path | None, Option(help="Write an HTML report to this new file.")] = None,
 ) -> None:
-    """Score a trajectory against a total station."""
+    """Score one trajectory, or compare several, against a total station."""
     import numpy as np
 
-    from tunnel_slam.evaluation.score import describe, score
+    from tunnel_slam.evaluation.comparison import compare, run_names, warnings_of
     from tunnel_slam.formats.atomic import refuse_existing, write_text
     from tunnel_slam.formats.stations import read_prism_track
     from tunnel_slam.formats.trajectories import read_trajectory
-    from tunnel_slam.settings import load_settings
 
     if report:
         refuse_existing(report)
-    trajectory, of_run = read_trajectory(estimate), estimate.with_name("summary.json").exists()
-    config = estimate.with_name("config.yaml")
-    settings = load_settings(config if of_run and config.exists() else None)
-    track = read_prism_track(truth, topic, settings.frames.base)
-    scored = score(
-        trajectory, track, None if lever_arm is None else np.array(lever_arm), clock_offset
-    )
-    if lever_arm is None and track.lever_arm is None:
-        warn(["no lever arm: the prism is taken to sit at the estimate's origin; see --lever-arm"])
+    files = [path / "trajectory.tum" if path.is_dir() else path for path in estimates]
+    track_for = cache(lambda base: read_prism_track(truth, topic, base, angles, unit))
+    runs = {
+        name: (read_trajectory(file), track_for(_base_frame(file)))
+        for name, file in zip(run_names(estimates), files, strict=True)
+    }
+    scores = compare(runs, None if lever_arm is None else np.array(lever_arm), clock_offset)
+    warn(warnings_of(scores))
     if report:
-        from tunnel_slam.evaluation.report import render_report
-        from tunnel_slam.formats.run_folder import read_run
-
-        write_text(report, render_report(read_run(estimate.parent), scored))
-    if as_json:
-        print(json.dumps(scored.figures))
-    else:
-        print_table(describe(scored.figures) | ({"report": str(report)} if report else {}))
+        write_text(report, _page(scores, files[0]))
+    _print(scores, as_json, report)

@@ -1,72 +1,111 @@
-"""Brings an estimated track to the times of a station's fixes."""
+"""Finds how late a station's clock is, from the motion."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, procrustes
-from tunnel_slam.pointops import evenly
+from tunnel_slam.errors import InputError
+from tunnel_slam.evaluation.correlation import STEP, likely_offsets
+from tunnel_slam.evaluation.strides import FEWEST_STRIDES, Strides, Track
+from tunnel_slam.geometry import Array
 
-LONGEST_BRIDGE = 1.0  # seconds between poses that may be interpolated, unless all are that sparse
-WIDEST_OFFSET = 60.0
-STRIDE = 1.0  # seconds; over so short a time the estimate's drift cannot pass for an offset
-FEWEST_STRIDES, MOST_STRIDES = 10, 400
-COARSE_STEP = 0.1
-
-
-class Track:
-    """Positions over time, in seconds."""
-
-    def __init__(self, times: Array, positions: Array) -> None:
-        self.times, self.positions = times, positions
-        self._longest = max(LONGEST_BRIDGE, 2.5 * float(np.median(np.diff(times))))
-
-    def at(self, times: Array) -> tuple[Array, Array]:
-        """Positions, and whether each is known: not outside the track, nor in one of its gaps."""
-        after = np.searchsorted(self.times, times).clip(1, len(self.times) - 1)
-        start, end = self.times[after - 1], self.times[after]
-        share = ((times - start) / (end - start))[..., None]
-        positions = (1 - share) * self.positions[after - 1] + share * self.positions[after]
-        on_a_pose = np.minimum(np.abs(times - start), np.abs(times - end)) < 1e-3
-        return positions, on_a_pose | (
-            (times >= start) & (times <= end) & (end - start <= self._longest)
-        )
+LATENCY = 2.0  # seconds; an offset this near to the expected one needs less proof
+FLOOR = 1e-6  # square metres; smaller misfits are all alike
+# How many times worse the strides fit a second or two beside a proven offset.
+MEAN_CONTRAST, TYPICAL_CONTRAST = 60.0, 6.0
+BESIDE = np.array([0.0, -2.3, -1.2, 1.2, 2.3])
+CALMEST = 0.6  # share of the moving strides
+PARTLY = 0.3  # of the tolerable misfit, where only parts of the tracks overlap
+STRIDE_NOISE = 0.015  # share of a stride's length
 
 
-def clock_offset(estimate: Track, times: Array, positions: Array) -> float | None:
-    """Seconds by which the fixes' stamps are late; None if the motion does not reveal that."""
-    ends = np.searchsorted(times, times + STRIDE).clip(max=len(times) - 1)
-    lengths = times[ends] - times
-    near = (times > estimate.times[0] - WIDEST_OFFSET) & (
-        times < estimate.times[-1] + WIDEST_OFFSET
-    )
-    starts = evenly(
-        np.flatnonzero(near & (lengths >= STRIDE) & (lengths < 3 * STRIDE)), MOST_STRIDES
-    )
-    if len(starts) < FEWEST_STRIDES:
+@dataclass(frozen=True)
+class _Candidate:
+    offset: float
+    misfit: float
+    seconds: float  # of overlap
+    sharp: bool  # half a second more or less doubles the misfit
+    proven: bool
+
+
+def _least(estimate: Track, strides: Strides, around: float, reach: float, elastic: bool) -> float:
+    best = round(around / STEP) * STEP
+    for step, count in ((STEP, round(reach / STEP)), (0.01, 20), (0.0005, 20)):
+        offsets = best + step * np.arange(-count, count + 1)
+        misfits, counts = strides.misfit(estimate, offsets, elastic)
+        if (enough := counts >= max(FEWEST_STRIDES, 0.6 * counts.max())).any():
+            best = float(offsets[enough][np.argmin(misfits[enough])])
+    return best
+
+
+def _evidence(estimate: Track, strides: Strides, offsets: Array) -> tuple[bool, float]:
+    """Whether the first offset fits far better than those beside it, and its misfit on the
+    calm stretches, 1 being tolerable: another drive may start and stop alike, but not cruise so.
+    """
+    squares, known = strides.misses(estimate, offsets, elastic=True)
+    lengths = np.square(strides.true).sum(1)
+    moving = known & known[0] & (lengths > 0.04 * np.quantile(lengths[known[0]], 0.9))
+    sides = [side for side in range(1, len(offsets)) if moving[side].sum() >= FEWEST_STRIDES / 2]
+    if not sides:
+        return False, 0.0
+
+    def contrast(average: Callable[[Array], float]) -> float:
+        ratios = np.zeros(len(offsets))
+        for side in sides:
+            here, there = squares[[0, side]][:, moving[side]]
+            ratios[side] = average(there) / (average(here) + FLOOR)
+        return float(ratios[1:].reshape(2, -1).max(1).min())  # the worse of earlier and later
+
+    own = strides.along(estimate, offsets)[0]
+    change = np.where(moving, np.square(own - own[0]).sum(2), np.inf)[sides].min(0)
+    rows = np.flatnonzero(moving[sides].any(0))
+    calm = rows[change[rows] <= np.quantile(change[rows], CALMEST)]
+    allowed = np.median(change[calm]) + STRIDE_NOISE**2 * np.median(lengths[calm])
+    stands_out = contrast(np.mean) > MEAN_CONTRAST or contrast(np.median) > TYPICAL_CONTRAST
+    return stands_out, float(np.median(squares[0, calm]) / (allowed + FLOOR))
+
+
+def _candidate(estimate: Track, truth: Track, around: float, reach: float) -> _Candidate | None:
+    strides = Strides.of(truth, *(estimate.times[[0, -1]] + around))
+    if len(strides.true) < FEWEST_STRIDES:
         return None
-    ends = ends[starts]
-    true = positions[ends] - positions[starts]
-
-    def misfit(offsets: Array) -> tuple[Array, Array]:
-        """The mean square error of the strides, turned to fit, and how many overlap."""
-        first, first_known = estimate.at(times[starts] - offsets[:, None])
-        last, last_known = estimate.at(times[ends] - offsets[:, None])
-        known, strides = first_known & last_known, last - first
-        # With each stride's opposite the centroid is zero, and the fit is a pure rotation.
-        both_ways = np.concatenate([strides, -strides], 1), np.concatenate([true, -true])[None]
-        turn = procrustes(*both_ways, np.tile(known, 2))[:, :3, :3]
-        squares = np.square(strides @ turn.swapaxes(1, 2) - true).sum(2)
-        return (squares * known).sum(1) / np.maximum(known.sum(1), 1), known.sum(1)
-
-    offsets = np.arange(-WIDEST_OFFSET, WIDEST_OFFSET + COARSE_STEP / 2, COARSE_STEP)
-    costs, overlap = misfit(offsets)
-    enough = overlap >= max(FEWEST_STRIDES, 0.6 * overlap.max())
-    if not enough.any():
+    offset = _least(estimate, strides, around, reach, elastic=False)
+    least, *flanks = strides.misfit(estimate, offset + np.array([0.0, -0.5, 0.5]))[0]
+    if not (sharp := bool(min(flanks) > 2 * least + FLOOR)):
+        offset = _least(estimate, strides, around, reach, elastic=True)  # past an error of scale
+    (misfit,), (count,) = strides.misfit(estimate, np.array([offset]), elastic=True)
+    if count < FEWEST_STRIDES:
         return None
-    offsets, costs = offsets[enough], costs[enough] + 1e-8
-    # Motion that repeats fits at several offsets; the smallest is the likeliest.
-    best = float(offsets[np.argmin(costs * (1 + np.log1p(np.abs(offsets))))])
-    for step in (0.01, 0.0005):
-        around = best + step * np.arange(-20, 21)
-        best = float(around[np.argmin(misfit(around)[0])])
-    least, *flanks = misfit(best + np.array([0.0, -0.5, 0.5]))[0]
-    return best if min(flanks) > 2 * least + 1e-6 else None
+    seconds = estimate.at(truth.times - offset)[1].sum() * truth.interval
+    stands_out, unlike = _evidence(estimate, strides, offset + BESIDE * max(1, truth.interval / 2))
+    whole = seconds > 0.75 * min(len(track.times) * track.interval for track in (estimate, truth))
+    proven = stands_out and unlike < (1.0 if whole else PARTLY)
+    return _Candidate(offset, misfit + FLOOR, seconds, sharp and unlike < 1, proven)
+
+
+def _rivals(one: _Candidate, other: _Candidate) -> bool:
+    """`other` fits about as well as `one`, or better, over about as long a time."""
+    return other.misfit < 2.5 * one.misfit and other.seconds > 0.6 * one.seconds
+
+
+def clock_offset(estimate: Track, truth: Track, expected: float = 0.0) -> float | None:
+    """Seconds by which the truth's stamps are late; None if the motion does not reveal that."""
+    near = _candidate(estimate, truth, expected, LATENCY)
+    reach = max(0.5, truth.interval / 2)
+    others = (_candidate(estimate, truth, at, reach) for at in likely_offsets(estimate, truth))
+    proven = [other for other in others if other and other.proven]
+    longest = max((other.seconds for other in (*proven, near) if other), default=0.0)
+    proven = [other for other in proven if other.seconds > 0.3 * longest]
+    best = min(proven, key=lambda other: other.misfit / other.seconds**2, default=None)
+    if not best or (near and _rivals(best, near)):
+        # Sparse truth is taken at stops, where any offset of a second or so fits.
+        revealed = near and (all if truth.sparse else any)([near.sharp, near.proven])
+        return near.offset if near and revealed and abs(near.offset - expected) < LATENCY else None
+    for other in proven:
+        if abs(other.offset - best.offset) > 2 * reach and _rivals(best, other):
+            raise InputError(
+                f"the motion repeats, so the truth fits at clock offsets of both "
+                f"{best.offset:.2f} and {other.offset:.2f} s; choose with --clock-offset"
+            )
+    return best.offset

@@ -59,6 +59,12 @@ def _walls(run: Run) -> Array:
     return voxel_means(cloud[in_sight & (above > 0.5) & (above < 1.3), :3] * [1, 1, 0], 0.05)
 
 
+def truth_trace(scored: Score) -> Plot:
+    rings = {"color": COLOURS["truth"], "size": 7, "symbol": "circle-open"}
+    x, y, _ = scored.truth.T
+    return trace_of("total station", x, y, "", "markers", marker=rings)
+
+
 def _track_plot(run: Run | None, scored: Score | None) -> Plot:
     traces = []
     if run:
@@ -68,12 +74,7 @@ def _track_plot(run: Run | None, scored: Score | None) -> Plot:
             trace_of("map", walls[:, 0], walls[:, 1], "", "markers", marker=dots, hoverinfo="skip")
         )
     if scored:
-        rings = {"color": COLOURS["truth"], "size": 7, "symbol": "circle-open"}
-        traces.append(
-            trace_of(
-                "total station", scored.truth[:, 0], scored.truth[:, 1], "", "markers", marker=rings
-            )
-        )
+        traces.append(truth_trace(scored))
         traces.append(
             trace_of(
                 "estimated prism", scored.estimate[:, 0], scored.estimate[:, 1], COLOURS["estimate"]
@@ -147,5 +148,7 @@ def render_report(run: Run | None, scored: Score | None, title: str = "tunnel_sl
     plots += [_error_plot(scored)] if scored else []
     plots += [_cue_plot(run.columns), _sigma_plot(run.columns)] if run else []
     facts = (describe(scored.figures) if scored else {}) | (run.facts() if run else {})
-    warnings = run.summary["warnings"] if run else []
+    warnings = (scored.figures["warnings"] if scored else []) + (
+        run.summary["warnings"] if run else []
+    )
     return render_page(title, facts, warnings, plots)

@@ -1,21 +1,25 @@
 """Scores a trajectory against a total station's track of a prism."""
 
 from dataclasses import dataclass
-from datetime import datetime, timezone
 from typing import Any
 
 import numpy as np
 
-from tunnel_slam.errors import InputError
-from tunnel_slam.evaluation.clock import Track, clock_offset
-from tunnel_slam.formats.stations import PrismTrack
-from tunnel_slam.geometry import Array, apply, invert, procrustes
+from tunnel_slam.evaluation.matching import Match, seconds_after_start
+from tunnel_slam.evaluation.readings import match
+from tunnel_slam.evaluation.strides import Track
+from tunnel_slam.formats.fixes import PrismTrack
+from tunnel_slam.geometry import Array, apply, invert
 from tunnel_slam.results import chainage
-from tunnel_slam.sensors import SECOND_NS, Trajectory
+from tunnel_slam.sensors import Trajectory
 
 DRIFT_LENGTH = 10.0  # metres
 LONGEST_STRETCH = 15.0
-FEWEST_FIXES = 3
+SOURCES = {
+    "unobservable": "the motion does not reveal it",
+    "arrival": "from arrival times; the motion does not reveal it",
+    "tf": "from TF",
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Score:
     along: Array
     across: Array
     figures: dict[str, Any]
+    match: Match
 
 
 def _rms(values: Array) -> float:
@@ -57,10 +62,24 @@ def _route_and_axes(truth: Array) -> tuple[Array, Array]:
     return route, axes / np.maximum(np.linalg.norm(axes, axis=1, keepdims=True), 1e-12)
 
 
-def _span(stamps_ns: Array) -> str:
-    first, last = stamps_ns[[0, -1]] / SECOND_NS
-    day = datetime.fromtimestamp(first, timezone.utc).strftime(" (%Y-%m-%d)") if first > 1e8 else ""
-    return f"{first:.1f} to {last:.1f} s{day}"
+def _rotation_error_deg(trajectory: Trajectory, found: Match) -> float | None:
+    """RMS, once the constant turns between the two worlds and the two bodies are taken out."""
+    if found.track.quaternions is None or found.mirrored:
+        return None
+    from scipy.spatial.transform import Rotation
+
+    times = seconds_after_start(trajectory, trajectory.stamps_ns)
+    blended = Track(times, trajectory.poses[:, :3, :3].reshape(-1, 9)).at(found.times)[0]
+    if np.ptp(blended, axis=0).max() == 0:  # the estimate has no orientations
+        return None
+    left, _, right = np.linalg.svd(blended.reshape(-1, 3, 3))
+    ours = Rotation.from_matrix(left @ right * np.sign(np.linalg.det(left @ right))[:, None, None])
+    true = Rotation.from_quat(found.track.quaternions[found.rows])
+    world = Rotation.from_matrix(found.grid_from_map[:3, :3])
+    for _ in range(3):
+        body = ((world * ours).inv() * true).mean()
+        world = (true * (ours * body).inv()).mean()
+    return _rms(np.degrees(((world * ours * body).inv() * true).magnitude()))
 
 
 def score(
@@ -69,33 +88,10 @@ def score(
     lever_arm: Array | None = None,
     offset: float | None = None,
 ) -> Score:
-    """The estimate is interpolated to each fix, so lost lock is never bridged.
-
-    `lever_arm` overrides the track's own, and `offset` the clock offset found from the motion.
-    """
-    if len(trajectory.stamps_ns) < 2:
-        raise InputError("the estimate has fewer than two poses")
-    lever = next(arm for arm in (lever_arm, track.lever_arm, np.zeros(3)) if arm is not None)
-    if not np.isfinite([*lever, offset or 0.0]).all():
-        raise InputError("the lever arm and the clock offset must be finite")
-    start_ns = trajectory.stamps_ns[0]
-    prism = Track(
-        (trajectory.stamps_ns - start_ns) / SECOND_NS, (trajectory.poses @ [*lever, 1])[:, :3]
-    )
-    times = (track.stamps_ns - start_ns) / SECOND_NS
-    source = "given" if offset is not None else "found"
-    if offset is None and (offset := clock_offset(prism, times, track.positions)) is None:
-        offset, source = 0.0, "unobservable"
-    estimate, known = prism.at(times - offset)
-    if known.sum() < FEWEST_FIXES:
-        raise InputError(
-            f"the truth ({_span(track.stamps_ns)}) does not overlap in time with the estimate "
-            f"({_span(trajectory.stamps_ns)}) at {FEWEST_FIXES} fixes or more; see --clock-offset"
-        )
-    estimate = estimate[known]
-    grid_from_map = procrustes(estimate, track.positions[known])
-    truth = apply(invert(grid_from_map), track.positions[known])
-    errors = estimate - truth
+    """`lever_arm` overrides the track's own, and `offset` the one found from the motion."""
+    found = match(trajectory, track, lever_arm, offset)
+    truth = apply(invert(found.grid_from_map), found.truth)
+    errors = found.estimate - truth
     distances = np.linalg.norm(errors, axis=1)
     route, axes = _route_and_axes(truth)
     along = np.einsum("ij,ij->i", errors, axes)
@@ -106,27 +102,41 @@ def score(
         "along_rmse": _rms(along),
         "across_rmse": _rms(across),
         "drift_percent": _drift_percent(errors, route),
-        "clock_offset": round(offset, 4),
-        "clock_offset_source": source,
-        "lever_arm": [float(value) for value in lever],
-        "fixes": int(known.sum()),
-        "fixes_outside_estimate": int((~known).sum()),
+        "rotation_rmse_deg": _rotation_error_deg(trajectory, found),
+        "clock_offset": None if found.offset is None else round(found.offset, 4) + 0.0,
+        "clock_offset_source": found.offset_source,
+        "lever_arm": [float(value) + 0.0 for value in found.lever_arm],
+        "lever_arm_source": found.lever_source,
+        "mirrored": found.mirrored,
+        "fixes": len(truth),
+        "fixes_outside_estimate": len(found.track.positions) - len(truth),
         "length": float(np.abs(np.diff(route)).sum()),
-        "grid_from_map": grid_from_map.tolist(),
+        "grid_from_map": found.grid_from_map.tolist(),
+        "warnings": list(found.warnings),
     }
-    return Score(times[known] - offset, truth, estimate, route, along, across, figures)
+    return Score(found.times, truth, found.estimate, route, along, across, figures, found)
 
 
 def describe(figures: dict[str, Any]) -> dict[str, str]:
     """The figures in words, for the terminal and the report."""
-    drift, source = figures["drift_percent"], figures["clock_offset_source"]
-    note = "the motion does not reveal it" if source == "unobservable" else source
-    return {
+    drift, offset, turn = (
+        figures[k] for k in ("drift_percent", "clock_offset", "rotation_rmse_deg")
+    )
+    clock, lever = (
+        SOURCES.get(figures[key], figures[key])
+        for key in ("clock_offset_source", "lever_arm_source")
+    )
+    arm = " ".join(f"{value:.3f}" for value in figures["lever_arm"])
+    kind = "check points" if offset is None else "fixes"
+    facts = {
         "ATE (RMS)": f"{figures['ate_rmse']:.4f} m",
         "along the axis": f"{figures['along_rmse']:.4f} m",
         "across the axis": f"{figures['across_rmse']:.4f} m",
         "drift over 10 m": "no 10 m stretch" if drift is None else f"{drift:.3f} %",
-        "clock offset": f"{figures['clock_offset']:+.3f} s ({note})",
-        "lever arm": " ".join(f"{value:.3f}" for value in figures["lever_arm"]) + " m",
-        "compared": f"{figures['fixes']} fixes over {figures['length']:.1f} m",
+        "rotation (RMS)": "" if turn is None else f"{turn:.3f}°",
+        "clock offset": "" if offset is None else f"{offset:+.3f} s ({clock})",
+        "lever arm": f"{arm} m ({lever})",
+        "grid": "mirrored, so x and y are swapped" if figures["mirrored"] else "",
+        "compared": f"{figures['fixes']} {kind} over {figures['length']:.1f} m",
     }
+    return {name: text for name, text in facts.items() if text}

@@ -1,9 +1,14 @@
 """Point cloud files."""
 
+import os
 import re
-from collections.abc import Callable
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
+from tokenize import TokenError
 
 import laspy
 import numpy as np
@@ -11,24 +16,43 @@ from natsort import natsorted, ns
 
 from tunnel_slam.errors import InputError
 from tunnel_slam.formats.atomic import atomic
+from tunnel_slam.formats.cloud_limits import check_count, check_las, check_pcd, check_ply
+from tunnel_slam.formats.columns import PLACES, POLAR
+from tunnel_slam.formats.headers import name_of
 from tunnel_slam.formats.text import Table, read_columns
 from tunnel_slam.geometry import Array
 
 SHADE_NAMES = ("reflectivity", "intensity", "scalar_intensity")
+_STDERR = threading.Lock()
 
 
 def _read_las(path: Path) -> Array:
+    check_las(path)
     try:
         las = laspy.read(path)
-    except laspy.LaspyException as error:
+    except (laspy.LaspyException, struct.error, ArithmeticError, LookupError) as error:
         raise ValueError(error) from error
     return np.column_stack([las.x, las.y, las.z, las.intensity])
+
+
+@contextmanager
+def _no_stderr() -> Iterator[None]:
+    """Open3D's PLY parser prints its complaints from C, whatever the verbosity."""
+    with _STDERR, Path(os.devnull).open("w") as nowhere:
+        saved = os.dup(2)
+        try:
+            os.dup2(nowhere.fileno(), 2)
+            yield
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
 
 
 def _read_with_open3d(path: Path) -> Array:
     import open3d as o3d
 
-    with o3d.utility.VerbosityContextManager(o3d.utility.VerbosityLevel.Error):
+    (check_ply if path.suffix.lower() == ".ply" else check_pcd)(path)
+    with o3d.utility.VerbosityContextManager(o3d.utility.VerbosityLevel.Error), _no_stderr():
         cloud = o3d.t.io.read_point_cloud(str(path), format=path.suffix[1:].lower())
     if cloud.is_empty():  # Open3D's only sign of failure
         raise ValueError("it is empty or damaged")
@@ -38,9 +62,16 @@ def _read_with_open3d(path: Path) -> Array:
 
 
 def _xyz_columns(table: Table) -> list[int]:
-    if len(table.header) == table.width and {"x", "y", "z"} <= set(table.header):
-        names = ["x", "y", "z", *[name for name in SHADE_NAMES if name in table.header][:1]]
-        return [table.header.index(name) for name in names]
+    roles = [name_of(cell).role for cell in table.header]
+    for place in PLACES:
+        if len(roles) == table.width and place != POLAR and {*place} <= {*roles}:
+            shades = [
+                i
+                for name in SHADE_NAMES
+                for i, cell in enumerate(table.header)
+                if cell.startswith(name)
+            ]
+            return [*map(roles.index, place), *shades[:1]]
     return list(range(3 if table.width == 6 else min(table.width, 4)))  # six: a colour or a normal
 
 
@@ -48,13 +79,28 @@ def _read_xyz(path: Path) -> Array:
     return read_columns(path, _xyz_columns)
 
 
+def _read_kitti(path: Path) -> Array:
+    check_count(path.stat().st_size // 16)
+    return np.fromfile(path, "<f4").reshape(-1, 4)
+
+
+def _read_npy(path: Path) -> Array:
+    """Mapped first, which fails at once where the declared shape is larger than the file."""
+    try:
+        mapped = np.lib.format.open_memmap(path, "r")
+    except (SyntaxError, TokenError, TypeError, OverflowError) as error:
+        raise ValueError("its header is damaged") from error
+    check_count(mapped.size // 4)
+    return np.array(mapped)
+
+
 READERS: dict[str, Callable[[Path], Array]] = {
     ".pcd": _read_with_open3d,
     ".ply": _read_with_open3d,
     ".las": _read_las,
     ".laz": _read_las,
-    ".bin": lambda path: np.fromfile(path, "<f4").reshape(-1, 4),
-    ".npy": lambda path: np.load(path, allow_pickle=False),
+    ".bin": _read_kitti,
+    ".npy": _read_npy,
     ".xyz": _read_xyz,
     ".txt": _read_xyz,
     ".csv": _read_xyz,

@@ -2,24 +2,43 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 
 from tunnel_slam.errors import InputError
+from tunnel_slam.formats.cells import (
+    MOMENT,
+    PLAIN,
+    SPREADSHEET_ERROR,
+    is_missing,
+    is_value,
+    plain_numbers,
+)
+from tunnel_slam.formats.headers import known_names, unit_of
 from tunnel_slam.geometry import Array
 
 LARGEST_FILE, LARGEST_CLOUD_FILE = 500_000_000, 2_000_000_000  # bytes
-BLOCK_LINES = 5000
-LONGEST_LINE = 10_000
-MISSING = ("", "-", "n/a", "na", "#n/a", "null")
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?|[-+]?(nan|inf)", re.I | re.A)
+HEAD_LINES, BLOCK_LINES = 200, 5000
+LONGEST_LINE, MOST_ROWS = 10_000, 5_000_000
+COMMENT = re.compile(rf"\s*(?!{SPREADSHEET_ERROR})([#%]|//)")
+TOTAL = re.compile(
+    r"(grand |sub)?totale?s?|sum(me|ma|a)?|gesamt|somm[ae]|mean|average|mittel(wert)?|moyenne"
+    r"|media|promedio|m(in|ax)(imum)?|count|anzahl",
+    re.I,
+)
+# Between blanks, a quoted text, a date with its time and a name with its unit are each one cell.
+WORD = re.compile(
+    rf"\"[^\"]*\"|(?:{MOMENT.pattern})(?!\S)|(?i:(?:point|pt) (?:id|no|name|code)\b\S*)"
+    r"|(?i:(?:date|datum|data|fecha) +(?:time|(?:uhr)?zeit|heure|h?ora)\b\S*)"
+    r"|\S+(?: [(\[]\S*[)\]])?"
+)
 
 
 @contextmanager
@@ -40,108 +59,204 @@ def read_text(path: Path) -> str:
         return file.read()
 
 
-@dataclass
+def _lines(path: Path, largest: int) -> Iterator[str]:
+    with _opened(path, largest) as file:
+        for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), ""), 1):
+            if len(line) > LONGEST_LINE or "\0" in line:
+                raise InputError(f"{path}, line {number}: not a row of a table in UTF-8")
+            yield line
+
+
+def read_lines(path: Path) -> list[str]:
+    lines = list(islice(_lines(path, LARGEST_FILE), MOST_ROWS + 1))
+    if len(lines) > MOST_ROWS:
+        raise InputError(f"{path} has more than the limit of {MOST_ROWS} lines")
+    return lines
+
+
+def _split(line: str, separator: str) -> list[str]:
+    line = line.replace("\u2212", "-").strip(" \n\x1a\ufeff")
+    if separator and separator in line:
+        parts = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    elif re.search(r"[:\"(\[]|[a-zA-Z]{2}", line):
+        parts = [word[0] for word in WORD.finditer(line)]
+    else:
+        return line.split()
+    return [part.strip().strip("\"'").strip() for part in parts]
+
+
+def _separator(lines: list[str]) -> str:
+    """Empty for blanks. A comma is a decimal mark wherever something else separates the cells."""
+
+    def rows(mark: str) -> int:
+        split = (_split(line, mark) for line in lines if mark in line.strip())
+        tight = (
+            [cell for cell in row if mark != "," or not re.search(r"^[-+.\d]+\s+[-+\d]", cell)]
+            for row in split
+        )
+        return sum(sum(map(is_value, row)) >= 3 for row in tight)
+
+    counts = {mark: rows(mark) for mark in (";", "|", "\t", ",", "")}
+    return next(mark for mark, count in counts.items() if 2 * count >= max(counts.values()))
+
+
+def _filled_width(cells: list[str]) -> int:
+    return max((index + 1 for index, cell in enumerate(cells) if cell), default=0)
+
+
 class Table:
-    """Titles above the numbers, comments, and empty rows and edge columns are passed over."""
+    """Titles, comments, totals, and empty rows and edge columns are passed over."""
 
-    path: Path
-    header: list[str] = field(default_factory=list)  # lower-case names of the columns
-    rows: list[list[str]] = field(default_factory=list)
-    lines: list[int] = field(default_factory=list)
-    width: int = 0
-    margin: int = 0
+    def __init__(self, path: Path, head: list[str]) -> None:
+        """`head` is the file's first lines, which show the layout."""
+        self.path = path
+        self.rows: list[list[str]] = []
+        self.lines: list[int] = []
+        self.separator = _separator([line for line in head if not COMMENT.match(line)][-40:])
+        split = [self._cells(line) for line in head]
+        data = [
+            index
+            for index, cells in enumerate(split)
+            if not COMMENT.match(head[index]) and self._is_row(cells)
+        ]
+        if not data:
+            raise InputError(f"{path} has no rows of numbers")
+        usual = Counter(sum(map(is_value, split[index])) for index in data).most_common(1)[0][0]
+        full = [index for index in data if sum(map(is_value, split[index])) == usual]
+        header, self._first = self._find_header(head, split, full[len(full) // 2])
+        if not header:  # a title may hold numbers, but not as many as a row
+            wordless = (i for i in data if all(is_value(c) or is_missing(c) for c in split[i]))
+            self._first = min(full[0], next(wordless, full[0]))
+        body = [split[index] for index in full if index >= self._first]
+        self._margin = min(next(i for i, cell in enumerate(row) if cell) for row in body)
+        end = Counter(map(_filled_width, body)).most_common(1)[0][0]
+        self._least = max(i + 1 for i, cell in enumerate(body[0]) if is_value(cell)) - self._margin
+        if self.separator and len(header) == len(body[0]):
+            end = max(end, _filled_width(header))
+            header = header[self._margin : end]
+        else:
+            header = header[: _filled_width(header)]
+        self.header = [cell.lower() for cell in header]
+        self.width = end - self._margin
+        below = split[self._first] if header else []
+        units = [unit_of(cell) for cell in below[self._margin :]] + [""] * self.width
+        self.units = [""] * self.width if self._is_row(below) else units[: self.width]
 
-    def add(self, number: int, line: str) -> None:
-        comment = line.lstrip().startswith(("#", "%"))
-        if len(line) > LONGEST_LINE or "\0" in line:
-            raise InputError(f"{self.path}, line {number}: not a row of a table")
-        cells = _cells(line.lstrip("#% ") if comment else line.partition(" # ")[0])
-        filled = [index for index, cell in enumerate(cells) if cell]
-        if not filled:
+    def _cells(self, line: str) -> list[str]:
+        if comment := COMMENT.match(line):
+            line = (
+                line[comment.end() :] if line[comment.end() :][:1] not in ",;\t|" else "no" + line
+            )
+        return _split(line if comment else line.partition(" # ")[0], self.separator)
+
+    @staticmethod
+    def _is_row(cells: list[str]) -> bool:
+        first = next(filter(None, cells), "")
+        values = islice(filter(is_value, cells), 2)
+        return len(list(values)) == 2 and not TOTAL.fullmatch(first.rstrip(":. "))
+
+    def _find_header(
+        self, head: list[str], split: list[list[str]], before: int
+    ) -> tuple[list[str], int]:
+        """The line that names most columns, and the index of the line after it."""
+        best, found = 2, (list[str](), 0)
+        for index, cells in enumerate(split[:before]):
+            if self._is_row(cells):
+                continue
+            line, width = head[index].lstrip("#%/ ").strip(), _filled_width(split[before])
+            others = (re.split(gap, line) for gap in (r"\s{2,}|\t", r"\s*[,;]\s*", r"\s+"))
+            if not (self.separator and self.separator in line):
+                cells = next((row for row in (cells, *others) if len(row) == width), cells)
+            if (count := known_names(cells)) > best:
+                best, found = count, (cells, index + 1)
+        return found
+
+    def add(self, number: int, line: str, last: bool = False) -> None:
+        """The `last` line may be cut short."""
+        if number <= self._first or COMMENT.match(line):
             return
-        named = [cell.lower() for cell in cells[filled[0] : filled[-1] + 1]]
-        numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
-        if not self.width and (comment or numbers < 2 or 2 * numbers < len(filled)):
-            if len(named) >= 3 and _names_x(named) >= _names_x(self.header):  # not a row of units
-                self.header, self.margin = named, filled[0]
-        elif not comment and named != self.header:
-            margin = self.margin = self.margin if self.width or self.header else filled[0]
-            row = cells[margin : filled[-1] + 1]
-            if len(row) < len(self.header) <= len(cells) - margin:  # its last cells are empty
-                row = cells[margin : margin + len(self.header)]
-            self.width = self.width or len(row)
-            if len(row) != self.width:
-                raise InputError(
-                    f"{self.path}, line {number}: {len(row)} values, but {self.width} above"
-                )
-            self.rows.append(row)
-            self.lines.append(number)
+        if not self._is_row(cells := self._cells(line)):
+            return
+        row = cells[self._margin :]
+        short = len(row) < self._least
+        if short and ((last and not line.endswith("\n")) or not all(map(is_value, row[-1:]))):
+            return  # or it ends in a remark such as "lost lock"
+        if short or (len(self.header) <= self.width and any(map(is_value, row[self.width :][:1]))):
+            raise InputError(
+                f"{self.path}, line {number}: {_filled_width(row)} values, but {self.width} in "
+                "the other rows"
+            )
+        self.rows.append((row + [""] * self.width)[: self.width])
+        self.lines.append(number)
+
+    def column(self, index: int) -> list[str]:
+        return [row[index] for row in self.rows]
 
     def numbers(self, columns: Sequence[int]) -> list[list[str]]:
         """These columns, kept as text so that stamps lose no digit. A missing value is "nan"."""
-        picked = []
-        for line, row in zip(self.lines, self.rows, strict=True):
-            cells = ["nan" if row[i].lower() in MISSING else row[i] for i in columns]
-            if odd := next((cell for cell in cells if not NUMBER.fullmatch(cell)), None):
-                raise InputError(f"{self.path}, line {line}: {odd[:40]!r} is not a number")
+        sample, picked = self.rows[:HEAD_LINES], []
+        for index in columns:
+            others = (row[i] for row in sample for i in range(self.width) if i != index)
+            beside = "".join(cell for cell in others if PLAIN.fullmatch(cell.replace(",", ".")))
+            cells = plain_numbers(self.column(index), beside)
+            for row in (row for row, cell in enumerate(cells) if not PLAIN.fullmatch(cell)):
+                if sum(not is_value(self.rows[row][i]) for i in columns) < 2:  # else a remark
+                    raise InputError(
+                        f"{self.path}, line {self.lines[row]}: {cells[row][:40]!r} is not a number"
+                    )
+                cells[row] = "nan"
             picked.append(cells)
         return picked
 
-
-def _cells(line: str) -> list[str]:
-    """A comma is a decimal mark wherever something else separates the cells."""
-    line = line.replace("\u2212", "-").strip(" ")
-    separator = next((mark for mark in ";|\t" if mark in line.strip()), None)
-    if separator is None and "," in line and not re.search(r"[\d\"]\s+[-+\d\"]", line):
-        separator = ","
-    parts = (
-        line.split()
-        if separator is None
-        else next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    )
-    return [part.strip().strip("\"'").strip().replace(",", ".") for part in parts]
+    def values(self, columns: Sequence[int]) -> Array:
+        return np.array(self.numbers(columns), float).T
 
 
-def _names_x(cells: list[str]) -> bool:
-    return any(re.match(r"(t?x|e|east|easting)(\b|_)", cell) for cell in cells)
+def _head(lines: Iterator[str]) -> list[str]:
+    """The first lines, up to a good number that may be rows."""
+    head, rows = [], 0
+    for line in islice(lines, BLOCK_LINES):
+        head.append(line)
+        rows += not COMMENT.match(line) and len(re.findall(r"\d+", line)) > 2
+        if rows == HEAD_LINES:
+            break
+    return head
 
 
-def read_table(path: Path) -> Table:
-    table = Table(path)
-    for number, line in enumerate(read_text(path).splitlines(), 1):
-        table.add(number, line)
+def table_of(path: Path, lines: list[str]) -> Table:
+    table = Table(path, _head(iter(lines)))
+    for number, line in enumerate(lines, 1):
+        table.add(number, line, number == len(lines))
     if not table.rows:
         raise InputError(f"{path} has no rows of numbers")
     return table
 
 
-def _plain_rows(lines: list[str], width: int) -> Array | None:
+def read_table(path: Path) -> Table:
+    return table_of(path, read_lines(path))
+
+
+def _plain_rows(lines: list[str], table: Table) -> Array | None:
     """A block as programs write it, which numpy reads much faster than `Table`."""
-    separator = next((mark for mark in ";," if mark in lines[0]), None)
     with suppress(ValueError):
-        if (
-            lines[0].strip()
-            and (rows := np.loadtxt(lines, float, None, separator, ndmin=2)).shape[1] == width
-        ):
-            return rows
+        if lines[0].strip():
+            rows = np.loadtxt(lines, float, None, table.separator or None, ndmin=2)
+            return rows if rows.shape[1] == table.width else None
     return None
 
 
 def read_columns(path: Path, choose: Callable[[Table], list[int]]) -> Array:
     """The chosen columns of a long table, which is never held as text all at once."""
-    table, blocks, number = Table(path), [], 0
-    with _opened(path, LARGEST_CLOUD_FILE) as file:
-        lines = iter(partial(file.readline, LONGEST_LINE + 2), "")
-        while block := list(islice(lines, BLOCK_LINES if table.width else 1)):
-            if table.width and (rows := _plain_rows(block, table.width)) is not None:
-                blocks.append(rows[:, choose(table)])
-            else:
-                for offset, line in enumerate(block, 1):
-                    table.add(number + offset, line.rstrip("\n"))
-                if table.rows:
-                    blocks.append(np.array(table.numbers(choose(table)), float))
-                table.rows, table.lines = [], []
-            number += len(block)
-    if not blocks:
-        raise InputError(f"{path} has no rows of numbers")
+    lines = _lines(path, LARGEST_CLOUD_FILE)
+    table, blocks, number = Table(path, head := _head(lines)), [], 0
+    columns = None
+    for block in chain([head], iter(lambda: list(islice(lines, BLOCK_LINES)), [])):
+        if columns and (rows := _plain_rows(block, table)) is not None:
+            blocks.append(rows[:, columns])
+        else:
+            for offset, line in enumerate(block, 1):
+                table.add(number + offset, line)
+            blocks.append(table.values(columns := columns or choose(table)))
+            table.rows, table.lines = [], []
+        number += len(block)
     return np.concatenate(blocks)

@@ -1,6 +1,5 @@
 """Trajectories and position tracks as text: `time x y z`, then `qx qy qz qw` if known (TUM)."""
 
-import re
 from decimal import Decimal
 from pathlib import Path
 
@@ -8,17 +7,11 @@ import numpy as np
 
 from tunnel_slam.errors import InputError
 from tunnel_slam.formats.atomic import write_text
+from tunnel_slam.formats.columns import find_columns
 from tunnel_slam.formats.text import Table, read_table
-from tunnel_slam.geometry import Array, from_quaternion, orthonormal, rigid, to_quaternion
-from tunnel_slam.sensors import SECOND_NS, Trajectory
-
-COLUMNS = (
-    r"t|time.*|stamp.*",
-    r"t?x|e|east(ing)?",
-    r"t?y|n|north(ing)?",
-    r"t?z|h|height|elevation",
-    *(f"q_?{axis}" for axis in "xyzw"),
-)
+from tunnel_slam.formats.times import NO_TIME, read_times
+from tunnel_slam.geometry import Array, orthonormal, to_quaternion
+from tunnel_slam.sensors import Trajectory
 
 
 def seconds_text(stamp_ns: int) -> str:
@@ -38,61 +31,47 @@ def write_trajectory(path: Path, trajectory: Trajectory) -> None:
     write_text(path, "".join(map(tum_line, trajectory.stamps_ns, trajectory.poses)))
 
 
-def _columns(path: Path, table: Table) -> list[int]:
-    """By name where the header names them all; otherwise in TUM order."""
-    width = table.width
-    names = [re.sub(r"\s*[(\[].*|[ _](m|s)$", "", name) for name in table.header]
-    found = [[i for i, name in enumerate(names) if re.fullmatch(form, name)] for form in COLUMNS]
-    for count in (8, 4):
-        if len(names) == width and all(len(indices) == 1 for indices in found[:count]):
-            return [indices[0] for indices in found[:count]]
-    if width not in (4, 8):
-        raise InputError(
-            f"{path} has {width} columns; expected 'time x y z' or 'time x y z qx qy qz qw'"
-        )
-    return list(range(width))
+def _trajectory_of(table: Table) -> Trajectory:
+    from scipy.spatial.transform import Rotation
 
-
-def read_trajectory(path: Path, positions_only: bool = False) -> Trajectory:
-    """In order of time. Rows with NaN, as stations log for lost lock, are left out."""
-    table = read_table(path)
-    columns = _columns(path, table)[: 4 if positions_only else 8]
-    cells = table.numbers(columns)
-    values = np.array(cells, float)
-    kept = np.flatnonzero(np.isfinite(values).all(1))
+    path, columns = table.path, find_columns(table)[0]
+    if not columns.time or columns.polar:
+        raise InputError(f"{path} is no trajectory; expected 'time x y z qx qy qz qw'")
+    stamps = read_times(table, columns.time, columns.time_unit)[0].stamps_ns
+    values = table.values(columns.place + columns.quaternion)
+    kept = np.flatnonzero(np.isfinite(values).all(1) & (stamps != NO_TIME))
     if not len(kept):
         raise InputError(f"{path} has no row of finite numbers")
-    latest = np.abs(values[kept, 0]).max()
-    # Seconds, unless that would be past the year 2262: then a finer unit of the Unix epoch.
-    unit = next(
-        (unit for unit in (SECOND_NS, 10**6, 10**3, 1) if latest * unit < 2**63 * 0.999), None
-    )
-    if unit is None or np.abs(values[kept, 1:]).max() > 1e9:
-        raise InputError(f"{path} holds a value too large for a time or a position")
-    stamps = np.array([round(Decimal(cells[row][0]) * unit) for row in kept], np.int64)
-    stamps, first = np.unique(stamps, return_index=True)
-    poses = []
-    for row in kept[first]:
-        quaternion = values[row, 4:] if len(columns) == 8 else np.array([0.0, 0.0, 0.0, 1.0])
-        if abs(np.linalg.norm(quaternion) - 1) > 0.05:
+    if np.abs(values[kept]).max() > 1e9:
+        raise InputError(f"{path} holds a value too large for a position")
+    stamps, first = np.unique(stamps[kept], return_index=True)
+    rows, poses = kept[first], np.tile(np.eye(4), (len(first), 1, 1))
+    poses[:, :3, 3] = values[rows, :3] * [columns.metres(index) for index in columns.place]
+    if columns.quaternion:
+        odd = rows[np.abs(np.linalg.norm(values[rows, 3:], axis=1) - 1) > 0.05]
+        if len(odd):
             raise InputError(
-                f"{path}, line {table.lines[row]}: qx qy qz qw is not a unit quaternion"
+                f"{path}, line {table.lines[odd[0]]}: qx qy qz qw is not a unit quaternion"
             )
-        poses.append(rigid(from_quaternion(quaternion), values[row, 1:4]))
-    return Trajectory(stamps, np.array(poses))
+        poses[:, :3, :3] = Rotation.from_quat(values[rows, 3:]).as_matrix()
+    return Trajectory(stamps, poses)
+
+
+def read_trajectory(path: Path) -> Trajectory:
+    """In order of time. Rows with NaN are left out."""
+    return _trajectory_of(read_table(path))
 
 
 def read_poses(path: Path) -> Array:
     """N x 4 x 4, from KITTI rows (a 3 x 4 or 4 x 4 matrix each) or from a TUM trajectory."""
     table = read_table(path)
     width = table.width
-    if width == len(COLUMNS):
-        return read_trajectory(path).poses
+    if width == 8:
+        return _trajectory_of(table).poses
     if width not in (12, 16):
         raise InputError(f"{path} has {width} columns; expected 12 (KITTI) or 8 (TUM)")
     poses = []
-    for line, cells in zip(table.lines, table.numbers(range(12)), strict=True):
-        matrix = np.array(cells, float).reshape(3, 4)
+    for line, matrix in zip(table.lines, table.values(range(12)).reshape(-1, 3, 4), strict=True):
         rotation = matrix[:, :3]
         rotates = np.allclose(rotation @ rotation.T, np.eye(3), atol=0.02)
         if not (np.isfinite(matrix).all() and rotates and np.linalg.det(rotation) > 0):

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from tunnel_slam.errors import InputError
-from tunnel_slam.evaluation.clock import Track
 from tunnel_slam.evaluation.score import score
+from tunnel_slam.evaluation.strides import Track
 from tunnel_slam.formats.bags import Bag, bag_parts
 from tunnel_slam.formats.clouds import read_cloud, scan_files
 from tunnel_slam.formats.stations import PrismTrack, read_prism_track
@@ -74,6 +74,8 @@ def _station(recording: Path, recipe: Recipe) -> PrismTrack | None:
 def _corrections(trajectory: Trajectory, track: PrismTrack) -> tuple[Array, Array]:
     """What the station adds to each position, and where it had lock."""
     scored = score(trajectory, track)
+    if not scored.match.track.timed:
+        raise InputError("it has no times, and check points cannot correct the scans between them")
     spans = [math.hypot(*np.ptp(points, axis=0)) for points in (scored.estimate, scored.truth)]
     if not 0.5 < spans[0] / max(spans[1], 1e-9) < 2:
         raise InputError(f"it saw {spans[1]:.1f} m of travel and the run {spans[0]:.1f} m")
