@@ -50,8 +50,13 @@ def check_pcd(path: Path) -> None:
     if data[1] == b"binary_compressed":
         packed, plain = struct.unpack("<II", start[data.end() :][:8].ljust(8))
         _check_room(points, each, plain if packed <= size and plain <= BEST_LZF * packed else 0)
+    elif data[1] == b"binary":
+        _check_room(points, each, size - data.end())
     else:
-        _check_room(points, sum(counts) if data[1] == b"ascii" else each, size)
+        _check_room(points, sum(counts), size)
+        with path.open("rb") as file:  # Open3D would fill the missing rows with stale memory
+            file.seek(data.end())
+            _check_room(points, 1, sum(1 for _ in file))
 
 
 def check_las(path: Path) -> None:

@@ -3,9 +3,10 @@
 import os
 import re
 import struct
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import date
 from pathlib import Path
 from tokenize import TokenError
@@ -36,23 +37,28 @@ def _read_las(path: Path) -> Array:
 
 
 @contextmanager
-def _no_stderr() -> Iterator[None]:
-    """Open3D's PLY parser prints its complaints from C, whatever the verbosity."""
-    with _STDERR, Path(os.devnull).open("w") as nowhere:
+def _ply_faults_raised() -> Iterator[None]:
+    """Open3D's PLY parser prints its faults from C, and Open3D then returns half a cloud."""
+    with _STDERR, tempfile.TemporaryFile() as printed:
         saved = os.dup(2)
         try:
-            os.dup2(nowhere.fileno(), 2)
+            os.dup2(printed.fileno(), 2)
             yield
         finally:
             os.dup2(saved, 2)
             os.close(saved)
+        printed.seek(0)
+        if b"RPly" in printed.read():
+            raise ValueError("it is damaged or cut short")
 
 
 def _read_with_open3d(path: Path) -> Array:
     import open3d as o3d
 
-    (check_ply if path.suffix.lower() == ".ply" else check_pcd)(path)
-    with o3d.utility.VerbosityContextManager(o3d.utility.VerbosityLevel.Error), _no_stderr():
+    is_ply = path.suffix.lower() == ".ply"
+    (check_ply if is_ply else check_pcd)(path)
+    quiet = o3d.utility.VerbosityContextManager(o3d.utility.VerbosityLevel.Error)
+    with quiet, _ply_faults_raised() if is_ply else nullcontext():
         cloud = o3d.t.io.read_point_cloud(str(path), format=path.suffix[1:].lower())
     if cloud.is_empty():  # Open3D's only sign of failure
         raise ValueError("it is empty or damaged")

@@ -74,6 +74,9 @@ class _Contents:
         """It looks like point numbers, not like times."""
         return self.whole(index) and self.numbers[index].max(initial=0) < 1e8
 
+    def is_code(self, index: int) -> bool:
+        return self.counts(index) and not self.runs(index)
+
     def may_be_polar(self, place: list[int]) -> bool:
         hz, zenith, slope = (self.numbers[index] for index in place)
         if not (len(hz) and zenith.any() and len(slope)):
@@ -98,7 +101,8 @@ def _with_role(table: Table, names: list[Name], role: str) -> list[int]:
 def _named(table: Table, contents: _Contents) -> list[Columns]:
     """Empty if the header does not name a position."""
     names = [name_of(cell) for cell in table.header]
-    if len(names) < table.width and any(index >= len(names) for index in contents.numbers):
+    unnamed_numbers = any(index >= len(names) for index in contents.numbers)
+    if unnamed_numbers or any(name.role for name in names[table.width :]):
         return []  # the names do not line up with the values
     names = names[: table.width]
     roles = {name.role for name in names}
@@ -130,14 +134,11 @@ def _named(table: Table, contents: _Contents) -> list[Columns]:
 
 def _unnamed(contents: _Contents) -> list[Columns]:
     numeric, time = list(contents.numbers), contents.written_time
-    if not time and len(numeric) == 8:
-        return [Columns(numeric[:1], numeric[1:4], numeric[4:])]
     needed = 3 if time else 4
-    numbered = len(numeric) > needed and contents.counts(numeric[0])
-    if numbered and (time or not contents.counts(numeric[-1]) or contents.runs(numeric[-1])):
+    while needed < len(numeric) < needed + 4 and contents.is_code(numeric[-1]):
+        numeric = numeric[:-1]
+    if numbered := len(numeric) in (needed + 1, needed + 5) and contents.counts(numeric[0]):
         numeric = numeric[1:]
-    while len(numeric) not in (needed, needed + 4) and numeric[3:] and contents.counts(numeric[-1]):
-        numeric = numeric[:-1]  # codes
     if len(numeric) == 3 or (time and len(numeric) == 7):
         found = [Columns(time, numeric[:3], numeric[3:])]
     elif not time and len(numeric) == 8:

@@ -50,7 +50,8 @@ def _readings(table: Table, columns: Columns, angles: str) -> Iterator[PrismTrac
         track = track_of(str(table.path), times, positions, quaternions)
         when = times and (times.label or f"times in column {columns.time[-1] + 1}")
         reading = f"{how or 'coordinates'}, {when or 'no times'}"
-        yield replace(track, reading=reading, toss_up=toss_up)
+        lost = [f"{table.remarks} rows of {table.path} hold no position"] * bool(table.remarks)
+        yield replace(track, reading=reading, toss_up=toss_up, warnings=(*lost, *track.warnings))
 
 
 def _from_table(table: Table, angles: str) -> PrismTrack:

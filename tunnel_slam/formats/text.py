@@ -81,7 +81,7 @@ def _split(line: str, separator: str) -> list[str]:
     elif re.search(r"[:\"(\[]|[a-zA-Z]{2}", line):
         parts = [word[0] for word in WORD.finditer(line)]
     else:
-        return line.split()
+        return line.rstrip(",;").split()
     return [part.strip().strip("\"'").strip() for part in parts]
 
 
@@ -112,6 +112,7 @@ class Table:
         self.path = path
         self.rows: list[list[str]] = []
         self.lines: list[int] = []
+        self.remarks = 0  # rows that hold a time or a number, but no other value
         self.separator = _separator([line for line in head if not COMMENT.match(line)][-40:])
         split = [self._cells(line) for line in head]
         data = [
@@ -166,7 +167,8 @@ class Table:
             line, width = head[index].lstrip("#%/ ").strip(), _filled_width(split[before])
             others = (re.split(gap, line) for gap in (r"\s{2,}|\t", r"\s*[,;]\s*", r"\s+"))
             if not (self.separator and self.separator in line):
-                cells = next((row for row in (cells, *others) if len(row) == width), cells)
+                known = [cell for cell in cells if known_names([cell])]
+                cells = next((row for row in (cells, *others, known) if len(row) == width), cells)
             if (count := known_names(cells)) > best:
                 best, found = count, (cells, index + 1)
         return found
@@ -175,9 +177,10 @@ class Table:
         """The `last` line may be cut short."""
         if number <= self._first or COMMENT.match(line):
             return
-        if not self._is_row(cells := self._cells(line)):
+        row = (cells := self._cells(line))[self._margin :]
+        if not self._is_row(cells):
+            self.remarks += any(map(is_value, row[:1]))
             return
-        row = cells[self._margin :]
         short = len(row) < self._least
         if short and ((last and not line.endswith("\n")) or not all(map(is_value, row[-1:]))):
             return  # or it ends in a remark such as "lost lock"
