@@ -227,6 +227,15 @@ def test_no_false_offset_is_taken_from_another_drive_or_from_motion_that_repeats
         score(Trajectory(stamps(TIMES), poses), track)
 
 
+def test_a_wild_fix_and_a_leap_do_not_hide_the_offset():
+    track, poses = station(900), poses_at(TIMES)
+    track.positions[50] += 5
+    poses[400:, 0, 3] += 2
+    figures = score(Trajectory(stamps(TIMES), poses), track).figures
+    assert figures["clock_offset"] == pytest.approx(900, abs=0.02)
+    assert "at 1 single fixes" in figures["warnings"][0]
+
+
 def test_a_lost_estimate_is_scored_with_a_warning():
     poses = poses_at(TIMES)
     poses[:, 0, 3] = poses[:, 0, 3].clip(max=20)

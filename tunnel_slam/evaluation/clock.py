@@ -17,6 +17,7 @@ MEAN_CONTRAST, TYPICAL_CONTRAST = 60.0, 6.0
 BESIDE = np.array([0.0, -2.3, -1.2, 1.2, 2.3])
 CALMEST = 0.6  # share of the moving strides
 PARTLY = 0.3  # of the tolerable misfit, where only parts of the tracks overlap
+AMPLE = 120.0  # seconds of overlap, which do not fit by chance
 STRIDE_NOISE = 0.015  # share of a stride's length
 
 
@@ -25,6 +26,7 @@ class _Candidate:
     offset: float
     misfit: float
     seconds: float  # of overlap
+    whole: bool  # the overlap is most of the shorter track, and no sliver of the longer
     sharp: bool  # half a second more or less doubles the misfit
     proven: bool
 
@@ -66,46 +68,57 @@ def _evidence(estimate: Track, strides: Strides, offsets: Array) -> tuple[bool, 
     return stands_out, float(np.median(squares[0, calm]) / (allowed + FLOOR))
 
 
+def _is_sharp(estimate: Track, strides: Strides, offset: float) -> bool:
+    least, *flanks = strides.misfit(estimate, offset + np.array([0.0, -0.5, 0.5]))[0]
+    return bool(min(flanks) > 2 * least + FLOOR)
+
+
 def _candidate(estimate: Track, truth: Track, around: float, reach: float) -> _Candidate | None:
-    strides = Strides.of(truth, *(estimate.times[[0, -1]] + around))
+    strides = every_stride = Strides.of(truth, *(estimate.times[[0, -1]] + around))
     if len(strides.true) < FEWEST_STRIDES:
         return None
     offset = _least(estimate, strides, around, reach, elastic=False)
-    least, *flanks = strides.misfit(estimate, offset + np.array([0.0, -0.5, 0.5]))[0]
-    if not (sharp := bool(min(flanks) > 2 * least + FLOOR)):
-        offset = _least(estimate, strides, around, reach, elastic=True)  # past an error of scale
-    (misfit,), (count,) = strides.misfit(estimate, np.array([offset]), elastic=True)
-    if count < FEWEST_STRIDES:
+    if not (sharp := _is_sharp(estimate, strides, offset)):
+        # A wild fix, a leap of the estimate or its error of scale may hide the offset.
+        strides = strides.without_leaps(estimate, offset)
+        offset = _least(estimate, strides, around, reach, elastic=True)
+    if strides.along(estimate, np.array(offset))[1].sum() < FEWEST_STRIDES:
         return None
     seconds = estimate.at(truth.times - offset)[1].sum() * truth.interval
     stands_out, unlike = _evidence(estimate, strides, offset + BESIDE * max(1, truth.interval / 2))
-    whole = seconds > 0.75 * min(len(track.times) * track.interval for track in (estimate, truth))
+    # The more ways two tracks can be laid side by side, the likelier one fits by chance.
+    shorter, longer = sorted(len(track.times) * track.interval for track in (estimate, truth))
+    whole = seconds > max(0.75 * shorter, min(0.1 * longer, AMPLE))
     proven = stands_out and unlike < (1.0 if whole else PARTLY)
-    return _Candidate(offset, misfit + FLOOR, seconds, sharp and unlike < 1, proven)
+    (misfit,), _ = (strides if proven else every_stride).misfit(estimate, np.array([offset]), True)
+    return _Candidate(offset, misfit + FLOOR, seconds, whole, sharp and unlike < 1, proven)
 
 
 def _rivals(one: _Candidate, other: _Candidate) -> bool:
     """`other` fits about as well as `one`, or better, over about as long a time."""
-    return other.misfit < 2.5 * one.misfit and other.seconds > 0.6 * one.seconds
+    return (
+        other.misfit < (2.5 if one.whole else 6) * one.misfit and other.seconds > 0.6 * one.seconds
+    )
 
 
 def clock_offset(estimate: Track, truth: Track, expected: float = 0.0) -> float | None:
     """Seconds by which the truth's stamps are late; None if the motion does not reveal that."""
-    near = _candidate(estimate, truth, expected, LATENCY)
-    reach = max(0.5, truth.interval / 2)
-    others = (_candidate(estimate, truth, at, reach) for at in likely_offsets(estimate, truth))
-    proven = [other for other in others if other and other.proven]
-    longest = max((other.seconds for other in (*proven, near) if other), default=0.0)
-    proven = [other for other in proven if other.seconds > 0.3 * longest]
+    near, reach = _candidate(estimate, truth, expected, LATENCY), max(0.5, truth.interval / 2)
+    likely = likely_offsets(estimate, truth)
+    others = list(filter(None, (_candidate(estimate, truth, at, reach) for at in likely)))
+    least_seconds = 0.3 * near.seconds if near else 0.0
+    proven = [other for other in others if other.proven and other.seconds > least_seconds]
     best = min(proven, key=lambda other: other.misfit / other.seconds**2, default=None)
-    if not best or (near and _rivals(best, near)):
-        # Sparse truth is taken at stops, where any offset of a second or so fits.
-        revealed = near and (all if truth.sparse else any)([near.sharp, near.proven])
-        return near.offset if near and revealed and abs(near.offset - expected) < LATENCY else None
-    for other in proven:
-        if abs(other.offset - best.offset) > 2 * reach and _rivals(best, other):
+    if best and not (near and _rivals(best, near)):
+        rivals = [o for o in others if abs(o.offset - best.offset) > 2 * reach and _rivals(best, o)]
+        if twin := next((rival for rival in rivals if rival.proven), None):
             raise InputError(
                 f"the motion repeats, so the truth fits at clock offsets of both "
-                f"{best.offset:.2f} and {other.offset:.2f} s; choose with --clock-offset"
+                f"{best.offset:.2f} and {twin.offset:.2f} s; choose with --clock-offset"
             )
-    return best.offset
+        if best.whole or not rivals:
+            return best.offset
+    if not near or abs(near.offset - expected) > LATENCY:
+        return best.offset if best and near and abs(best.offset - near.offset) < reach else None
+    # Sparse truth is often taken at stops, where any offset of a second or so fits.
+    return near.offset if (all if truth.sparse else any)([near.sharp, near.proven]) else None

@@ -37,9 +37,12 @@ class Match:
     warnings: tuple[str, ...] = ()
 
     @property
+    def misses(self) -> Array:
+        return apply(self.grid_from_map, self.estimate) - self.truth
+
+    @property
     def error(self) -> float:
-        misses = apply(self.grid_from_map, self.estimate) - self.truth
-        return float(np.sqrt(np.square(misses).sum(1).mean()))
+        return float(np.sqrt(np.square(self.misses).sum(1).mean()))
 
     @property
     def relative_error(self) -> float:

@@ -1,20 +1,16 @@
-"""Lets the motion choose how a truth file is read, and says what stays in doubt."""
+"""Lets the motion choose how a truth file is read."""
 
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
 from tunnel_slam.errors import InputError
+from tunnel_slam.evaluation.doubts import POOR_FIT, doubts
 from tunnel_slam.evaluation.matching import Match, match_reading
-from tunnel_slam.evaluation.mirror import has_sides
-from tunnel_slam.evaluation.strides import SPARSE
 from tunnel_slam.formats.fixes import PrismTrack, in_metres
 from tunnel_slam.geometry import Array
 from tunnel_slam.sensors import Trajectory
 
-# Errors as a share of the truth's extent.
-GOOD_FIT, POOR_FIT = 0.04, 0.15
+GOOD_FIT = 0.04  # error as a share of the truth's extent
 CLEARLY = 1.5  # times less error
 WRONG_UNITS = {"ft": "feet", "cm": "centimetres", "mm": "millimetres"}
 
@@ -51,41 +47,6 @@ def _refuse_other_units(
             )
 
 
-def _doubts(found: Match, had_choice: bool) -> list[str]:
-    doubts, left_out = [], len(found.track.positions) - len(found.rows)
-    if had_choice:
-        doubts.append(f"the truth can be read in several ways; taken as {found.track.reading}")
-    if found.mirrored:
-        doubts.append(
-            "the truth's grid is mirrored (Northing before Easting?), unless the estimate is "
-            "upside down; it is scored with x and y swapped"
-        )
-    if found.mirrored is None and has_sides(found.estimate, found.truth):
-        doubts.append(
-            "the truth's grid may be mirrored, or the estimate's z axis may not point up; the "
-            "track is too flat to tell, and the grid is taken as it is"
-        )
-    if not found.track.timed and left_out:
-        doubts.append(f"{left_out} check points lie at no stop of the robot and are left out")
-    if found.lever_source == "unobservable":
-        doubts.append(
-            "no lever arm, and the motion does not reveal it: the prism is taken to sit at the "
-            "estimate's origin; see --lever-arm"
-        )
-    sparse = bool(np.median(np.diff(found.times)) >= SPARSE)
-    if sparse and found.offset_source == "found":
-        doubts.append("the truth is sparse, so the clock offset may be seconds out")
-    if found.relative_error > POOR_FIT or (
-        found.relative_error > GOOD_FIT / 4 and found.offset_source == "unobservable" and not sparse
-    ):
-        size = "poorly" if found.relative_error > POOR_FIT else "at no better clock offset"
-        doubts.append(
-            f"the truth fits {size}: the error is the estimate's only if both are of the same "
-            "drive and on the same clock; see --clock-offset"
-        )
-    return doubts
-
-
 def match(
     trajectory: Trajectory,
     track: PrismTrack,
@@ -96,7 +57,8 @@ def match(
     if len(trajectory.stamps_ns) < 2:
         raise InputError("the estimate has fewer than two poses")
     matches, faults = [], {}
-    for index, reading in enumerate((track, *track.alternatives)):
+    readings = (track, *track.alternatives)
+    for index, reading in enumerate(readings):
         try:
             reading = replace(reading, lever_arm=track.lever_arm)
             matches.append(match_reading(trajectory, reading, lever_arm, offset))
@@ -106,9 +68,12 @@ def match(
     if not best or best.relative_error > POOR_FIT:
         _refuse_other_units(trajectory, track, lever_arm, offset)
     if not best:
-        raise InputError("; ".join([*track.warnings[-1:], str(faults[0])]))
+        untimed = [
+            f"read as check points, {faults[i]}" for i in faults if i and not readings[i].timed
+        ]
+        raise InputError("; ".join([str(faults[0]), *untimed[:1], *track.warnings]))
     # Nothing is in doubt where the likeliest reading alone fits.
     clear = best.track.reading == track.reading and all(
         other is best or other.relative_error > CLEARLY * best.relative_error for other in matches
     )
-    return replace(best, warnings=(*best.track.warnings, *_doubts(best, not clear)))
+    return replace(best, warnings=(*best.track.warnings, *doubts(best, not clear)))

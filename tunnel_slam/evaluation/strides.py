@@ -77,6 +77,22 @@ class Strides:
             fitted *= scale.clip(1 - ELASTIC, 1 + ELASTIC)[:, None, None]
         return np.square(fitted - self.true).sum(2) * known, known
 
+    def without_leaps(self, estimate: Track, offset: float) -> "Strides":
+        """Less the few that are too long and miss grossly, and their neighbours."""
+        (squares,), (known,) = self.misses(estimate, np.array([offset]))
+        if not known.any():
+            return self
+        both = np.square([self.true, self.along(estimate, np.array(offset))[0]]).sum(2).max(0)
+        usual_length, usual_miss = np.quantile([both[known], squares[known]], 0.8, axis=1)
+        leaps = (both > 1.5 * usual_length) & (squares > max(0.1 * usual_length, 20 * usual_miss))
+        gross = self.starts[leaps]
+        kept = ~(np.abs(self.starts[:, None] - gross) <= STRIDE).any(1)
+        return (
+            Strides(self.starts[kept], self.ends[kept], self.true[kept])
+            if kept.mean() > 0.7
+            else self
+        )
+
     def misfit(self, estimate: Track, offsets: Array, elastic: bool = False) -> tuple[Array, Array]:
         """The mean of the `misses` at each offset, and how many strides overlap there."""
         squares, known = self.misses(estimate, offsets, elastic)
