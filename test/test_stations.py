@@ -70,6 +70,7 @@ def test_trajectories_keep_every_nanosecond(tmp_path_factory, stamps):
         "time x y z\n10.5 1.25 2 3\n10.7 lost lock\n11 4 5 6 end\n11.5 7",
         "%time,field.header.stamp,field.point.x,field.point.y,field.point.z\n"
         "1750000000000000000,10500000000,1.25,2,3\n1750000000500000000,11000000000,4,5,6\n",
+        "t\t\tN\tE\tH\n10.5\t2\t1.25\t3\n11\t5\t4\t6\n",
         "sec,nanosec,x,y,z\n10,500000000,1.25,2,3\n11,0,4,5,6\n",
         "11 4 5 6\n10.7 nan nan nan\n10.5 1.25 2 3\n",
     ],
@@ -176,6 +177,7 @@ def test_rows_without_lock_are_left_out(tmp_path, lost):
         ("time,E,N\n1.5,2,3\n2.5,3,4\n", "no column of heights"),
         ("1.5 2 3 4\n2.5 about 4 5\n3.5 2 3 4\n", "line 2: 'about' is not a number"),
         ("t,x,y,z\n31.02.2026 10:00:00,1,2,3\n", "line 2: .* is not a time"),
+        ("t,x,y,z\n1,5,2,25,3,75,4,50\n", "commas in and between numbers"),
         ("t,E,N,H,E\n1.5,2,3,4,5\n", "name the same coordinate"),
         (GSI.replace("+00020000", "+0002x000"), "line 2: a GSI word is damaged"),
     ],

@@ -35,11 +35,12 @@ def _print(scores: dict[str, "Score"], as_json: bool, report: Path | None) -> No
     from tunnel_slam.evaluation.score import describe
 
     runs = [{"name": name} | scored.figures for name, scored in scores.items()]
+    first = next(iter(scores.values())).figures
     written = {"report": str(report)} if report else {}
     if as_json:
-        print(json.dumps(runs[0] if len(runs) == 1 else {"runs": runs}))
+        print(json.dumps(first if len(runs) == 1 else {"runs": runs}))
     elif len(runs) == 1:
-        print_table(describe(runs[0]) | written)
+        print_table(describe(first) | written)
     else:
         rows = table_of(scores)
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)][1:]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?|[-+]?(nan|inf)", re.I | re.A)
+PLAIN = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d{1,3})?|[-+]?(nan|inf)", re.I | re.A)
 SPREADSHEET_ERROR = r"#(?:[A-ZÄÖÜ¡¿/0]{3,8}[!?]|N/[AD]|NV|#{3,})|Err:\d{3}"
 DATE = (
     r"\d{1,4}[-./]\d{1,2}[-./]\d{2,4}|\d{4}[-./]\d{1,2}[-./]\d"

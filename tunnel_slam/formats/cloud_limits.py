@@ -28,7 +28,7 @@ def _start(path: Path) -> bytes:
 
 def check_ply(path: Path) -> None:
     header, size = _start(path).partition(b"end_header")[0], path.stat().st_size
-    for count, rest in re.findall(rb"\selement\s+\S+\s+(\S+)((?:\s+property.*)*)", header):
+    for count, rest in re.findall(rb"\nelement +\S+ +(\S+)((?:\s+property.*)*)", header):
         if not count.isdigit():
             raise ValueError("its header is damaged")
         _check_room(int(count), max(1, rest.count(b"property")), size)

@@ -31,10 +31,10 @@ class Columns:
     reflector: int | None = None  # its height above the point
     units: dict[int, str] = field(default_factory=dict)
 
-    def metres(self, column: int, default: str = "m") -> float:
+    def metres(self, column: int) -> float:
         """A column without a unit has that of the other coordinates."""
         stated = (self.units.get(index, "") for index in (column, *self.place))
-        return METRES[next((unit for unit in stated if unit in METRES), default)]
+        return METRES[next((unit for unit in stated if unit in METRES), "m")]
 
     @property
     def time_unit(self) -> str:
@@ -174,6 +174,13 @@ def find_columns(table: Table) -> list[Columns]:
         and (len(contents.numbers) < 4 - bool(contents.clocks) + ("id" in roles))
     ):
         raise InputError(f"{table.path} has no column of heights")
+    split_up = table.separator == "," and all(map(contents.whole, contents.numbers))
+    if (
+        split_up
+        and table.width == 8
+        and any(v.max(initial=0) > 1 for v in [*contents.numbers.values()][4:])
+    ):
+        raise InputError(f"{table.path} has commas in and between numbers; save it with semicolons")
     if layouts := _unnamed(contents):
         return layouts
     raise InputError(

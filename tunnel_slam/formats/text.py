@@ -1,6 +1,5 @@
 """Tables of numbers, as programs, spreadsheets and people write them."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -14,31 +13,18 @@ import numpy as np
 
 from tunnel_slam.errors import InputError
 from tunnel_slam.formats.cells import (
-    MOMENT,
     PLAIN,
-    SPREADSHEET_ERROR,
     is_missing,
     is_value,
     plain_numbers,
 )
 from tunnel_slam.formats.headers import known_names, unit_of
+from tunnel_slam.formats.rows import COMMENT, cells_of, is_row, separator_of
 from tunnel_slam.geometry import Array
 
 LARGEST_FILE, LARGEST_CLOUD_FILE = 500_000_000, 2_000_000_000  # bytes
 HEAD_LINES, BLOCK_LINES = 200, 5000
 LONGEST_LINE, MOST_ROWS = 10_000, 5_000_000
-COMMENT = re.compile(rf"\s*(?!{SPREADSHEET_ERROR})([#%]|//)")
-TOTAL = re.compile(
-    r"(grand |sub)?totale?s?|sum(me|ma|a)?|gesamt|somm[ae]|mean|average|mittel(wert)?|moyenne"
-    r"|media|promedio|m(in|ax)(imum)?|count|anzahl",
-    re.I,
-)
-# Between blanks, a quoted text, a date with its time and a name with its unit are each one cell.
-WORD = re.compile(
-    rf"\"[^\"]*\"|(?:{MOMENT.pattern})(?!\S)|(?i:(?:point|pt) (?:id|no|name|code)\b\S*)"
-    r"|(?i:(?:date|datum|data|fecha) +(?:time|(?:uhr)?zeit|heure|h?ora)\b\S*)"
-    r"|\S+(?: [(\[]\S*[)\]])?"
-)
 
 
 @contextmanager
@@ -74,32 +60,6 @@ def read_lines(path: Path) -> list[str]:
     return lines
 
 
-def _split(line: str, separator: str) -> list[str]:
-    line = line.replace("\u2212", "-").strip(" \n\x1a\ufeff")
-    if separator and separator in line:
-        parts = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    elif re.search(r"[:\"(\[]|[a-zA-Z]{2}", line):
-        parts = [word[0] for word in WORD.finditer(line)]
-    else:
-        return line.rstrip(",;").split()
-    return [part.strip().strip("\"'").strip() for part in parts]
-
-
-def _separator(lines: list[str]) -> str:
-    """Empty for blanks. A comma is a decimal mark wherever something else separates the cells."""
-
-    def rows(mark: str) -> int:
-        split = (_split(line, mark) for line in lines if mark in line.strip())
-        tight = (
-            [cell for cell in row if mark != "," or not re.search(r"^[-+.\d]+\s+[-+\d]", cell)]
-            for row in split
-        )
-        return sum(sum(map(is_value, row)) >= 3 for row in tight)
-
-    counts = {mark: rows(mark) for mark in (";", "|", "\t", ",", "")}
-    return next(mark for mark, count in counts.items() if 2 * count >= max(counts.values()))
-
-
 def _filled_width(cells: list[str]) -> int:
     return max((index + 1 for index, cell in enumerate(cells) if cell), default=0)
 
@@ -113,12 +73,12 @@ class Table:
         self.rows: list[list[str]] = []
         self.lines: list[int] = []
         self.remarks = 0  # rows that hold a time or a number, but no other value
-        self.separator = _separator([line for line in head if not COMMENT.match(line)][-40:])
-        split = [self._cells(line) for line in head]
+        self.separator = separator_of([line for line in head if not COMMENT.match(line)][-40:])
+        split = [cells_of(line, self.separator) for line in head]
         data = [
             index
             for index, cells in enumerate(split)
-            if not COMMENT.match(head[index]) and self._is_row(cells)
+            if not COMMENT.match(head[index]) and is_row(cells)
         ]
         if not data:
             raise InputError(f"{path} has no rows of numbers")
@@ -141,20 +101,7 @@ class Table:
         self.width = end - self._margin
         below = split[self._first] if header else []
         units = [unit_of(cell) for cell in below[self._margin :]] + [""] * self.width
-        self.units = [""] * self.width if self._is_row(below) else units[: self.width]
-
-    def _cells(self, line: str) -> list[str]:
-        if comment := COMMENT.match(line):
-            line = (
-                line[comment.end() :] if line[comment.end() :][:1] not in ",;\t|" else "no" + line
-            )
-        return _split(line if comment else line.partition(" # ")[0], self.separator)
-
-    @staticmethod
-    def _is_row(cells: list[str]) -> bool:
-        first = next(filter(None, cells), "")
-        values = islice(filter(is_value, cells), 2)
-        return len(list(values)) == 2 and not TOTAL.fullmatch(first.rstrip(":. "))
+        self.units = [""] * self.width if is_row(below) else units[: self.width]
 
     def _find_header(
         self, head: list[str], split: list[list[str]], before: int
@@ -162,11 +109,12 @@ class Table:
         """The line that names most columns, and the index of the line after it."""
         best, found = 2, (list[str](), 0)
         for index, cells in enumerate(split[:before]):
-            if self._is_row(cells):
+            if is_row(cells):
                 continue
             line, width = head[index].lstrip("#%/ ").strip(), _filled_width(split[before])
             others = (re.split(gap, line) for gap in (r"\s{2,}|\t", r"\s*[,;]\s*", r"\s+"))
-            if not (self.separator and self.separator in line):
+            separated = self.separator and self.separator in line
+            if not separated or _filled_width(cells) > len(split[before]):
                 known = [cell for cell in cells if known_names([cell])]
                 cells = next((row for row in (cells, *others, known) if len(row) == width), cells)
             if (count := known_names(cells)) > best:
@@ -177,8 +125,8 @@ class Table:
         """The `last` line may be cut short."""
         if number <= self._first or COMMENT.match(line):
             return
-        row = (cells := self._cells(line))[self._margin :]
-        if not self._is_row(cells):
+        row = (cells := cells_of(line, self.separator))[self._margin :]
+        if not is_row(cells):
             self.remarks += any(map(is_value, row[:1]))
             return
         short = len(row) < self._least
