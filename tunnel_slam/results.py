@@ -48,18 +48,12 @@ class Result:
     localised: Array  # for each scan, whether `trajectory` has it
     saved: KeyframeMap | None = None  # the map in whose frame all this is, if not its own
 
-    def earlier_by(self, shift_ns: int) -> "Result":
-        """The same, on another clock."""
-
-        def shifted(items: list[Any]) -> list[Any]:
-            return [replace(item, stamp_ns=item.stamp_ns - shift_ns) for item in items]
-
-        return replace(
-            self,
-            trajectory=replace(self.trajectory, stamps_ns=self.trajectory.stamps_ns - shift_ns),
-            estimates=shifted(self.estimates),
-            map=replace(self.map, submaps=shifted(self.map.submaps)),
-        )
+    @property
+    def in_grid(self) -> Trajectory:
+        """`trajectory` in the survey's grid, if the map has been placed in one."""
+        grid = self.map.grid_from_map
+        poses = self.trajectory.poses
+        return replace(self.trajectory, poses=poses if grid is None else grid @ poses)
 
     @property
     def odometry(self) -> Trajectory:

@@ -3,12 +3,14 @@
 import time
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from tunnel_slam.errors import InputError
 from tunnel_slam.findings import Findings
 from tunnel_slam.footing import Footing, Support
+from tunnel_slam.formats.fixes import PrismTrack
 from tunnel_slam.geometry import Array, invert, separation
 from tunnel_slam.graph.audit import Seen
 from tunnel_slam.graph.factors import Edge, State
@@ -287,8 +289,8 @@ class Slam:
         """The keyframes so far, where they are now thought to be."""
         return self._atlas.as_it_stands(self._graph)
 
-    def finish(self) -> Result:
-        """Optimise the whole run."""
+    def finish(self, control: PrismTrack | None = None, earlier_ns: int = 0) -> Result:
+        """Optimise the whole run. Its stamps are made `earlier_ns` earlier."""
         if self.sweep is None:
             cause = f": {self.warnings[0]}" if self.warnings else ""
             raise InputError(f"no scan had enough points to use{cause}")
@@ -297,23 +299,34 @@ class Slam:
         atlas.wait(graph)
         states = graph.solve_all()
         self.counts["refuted_images"] = self._camera.refuted
-        trajectory, keyframes, localised = conclude(
-            self._logbook.trajectory(states),
-            [state.pose for state in states],
-            atlas,
-            graph.levelled,
-        )
+        odometry = self._logbook.trajectory(states)
+        odometry = replace(odometry, stamps_ns=odometry.stamps_ns - earlier_ns)
+        poses = np.array([state.pose for state in states])
+        end = conclude(odometry, poses, atlas, graph.levelled, control)
         graph.factors["map" if atlas.saved else "loop"] = atlas.matches
+        graph.factors["control"] = end.control["fixes"] if end.control else 0
         summary = summarise(
             self._estimates,
             graph,
             self.counts,
-            self.warnings,
+            self.warnings + end.warnings,
             self._seconds,
             self._camera.calibration,
             keyframes=len(atlas),
+            localised_scans=len(end.trajectory.poses),
             registrar_attempts=self._links.attempts if self._links else 0,
+            control=end.control,
         )
-        linked = np.isin(np.arange(len(states)), list(self._linked))
-        estimates = list(self._estimates)
-        return Result(trajectory, estimates, linked, keyframes, summary, localised, atlas.saved)
+        return Result(
+            end.trajectory,
+            _earlier(self._estimates, earlier_ns),
+            np.isin(np.arange(len(states)), list(self._linked)),
+            replace(end.map, submaps=_earlier(end.map.submaps, earlier_ns)),
+            summary,
+            end.localised,
+            atlas.saved,
+        )
+
+
+def _earlier(stamped: list[Any], shift_ns: int) -> list[Any]:
+    return [replace(item, stamp_ns=item.stamp_ns - shift_ns) for item in stamped]

@@ -72,8 +72,7 @@ def summarise(
     warnings: list[str],
     seconds: list[float],
     calibration: Calibration,
-    keyframes: int,
-    registrar_attempts: int,
+    **facts: Any,
 ) -> dict[str, Any]:
     degenerate = sum(estimate.degenerate for estimate in estimates)
     counts = {name: tally[name] for name in COUNTED}
@@ -89,9 +88,8 @@ def summarise(
     milliseconds = 1000 * np.array(seconds)
     return {
         "scans": len(estimates),
-        "keyframes": keyframes,
+        **facts,
         **counts,
-        "registrar_attempts": registrar_attempts,
         "factors": {cue: graph.factors[cue] for cue in FACTORS},
         "calibration": _learnt(graph, calibration),
         "timings": {

@@ -10,6 +10,11 @@ from tunnel_slam.cli.terminal import print_table, warn
 if TYPE_CHECKING:
     from tunnel_slam.evaluation.score import Score
 
+CONTROLLED = (
+    "the estimate was fitted to a survey by --control; against that survey, "
+    "these figures are residuals and not its accuracy"
+)
+
 
 def _base_frame(estimate: Path) -> str:
     """The frame whose poses these are: a run's folder says so."""
@@ -82,7 +87,7 @@ def evaluate(
     from tunnel_slam.evaluation.comparison import compare, run_names, warnings_of
     from tunnel_slam.formats.atomic import refuse_existing, write_text
     from tunnel_slam.formats.stations import read_prism_track
-    from tunnel_slam.formats.trajectories import read_trajectory
+    from tunnel_slam.formats.trajectories import is_controlled, read_trajectory
 
     if report:
         refuse_existing(report)
@@ -93,6 +98,9 @@ def evaluate(
         for name, file in zip(run_names(estimates), files, strict=True)
     }
     scores = compare(runs, None if lever_arm is None else np.array(lever_arm), clock_offset)
+    for scored, file in zip(scores.values(), files, strict=True):
+        scored.figures["controlled"] = is_controlled(file)
+        scored.figures["warnings"] += [CONTROLLED] * scored.figures["controlled"]
     warn(warnings_of(scores))
     if report:
         write_text(report, _page(scores, files[0]))

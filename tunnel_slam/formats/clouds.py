@@ -21,8 +21,9 @@ from tunnel_slam.formats.cloud_limits import check_count, check_las, check_pcd, 
 from tunnel_slam.formats.columns import PLACES, POLAR
 from tunnel_slam.formats.headers import name_of
 from tunnel_slam.formats.text import Table, read_columns
-from tunnel_slam.geometry import Array
+from tunnel_slam.geometry import Array, apply
 
+LAZ_BLOCK = 1_000_000  # points
 SHADE_NAMES = ("reflectivity", "intensity", "scalar_intensity")
 _STDERR = threading.Lock()
 
@@ -150,14 +151,17 @@ def scan_files(folder: Path) -> list[Path]:
     return natsorted(files, key=_with_even_fractions, alg=ns.IGNORECASE)
 
 
-def write_laz(path: Path, cloud: Array) -> None:
+def write_laz(path: Path, cloud: Array, grid_from_cloud: Array | None = None) -> None:
     """N x 4, to the millimetre. Reflectivity within 0 to 1 is stretched to 0 to 255."""
+    pose = np.eye(4) if grid_from_cloud is None else grid_from_cloud
     header = laspy.LasHeader(version="1.2", point_format=0)
     header.scales, header.creation_date = np.full(3, 0.001), date(1970, 1, 1)  # so that runs repeat
-    header.offsets = np.round(cloud[0, :3].astype(float)) if len(cloud) else np.zeros(3)
-    las = laspy.LasData(header)
-    las.x, las.y, las.z = cloud[:, :3].T.astype(float)
-    shade = cloud[:, 3] * (255 if cloud[:, 3].max(initial=0) <= 1 else 1)
-    las.intensity = shade.round().clip(0, 65535).astype(np.uint16)
-    with atomic(path) as scratch:
-        las.write(scratch)
+    header.offsets = np.round(apply(pose, cloud[:1, :3].astype(float)).sum(0))
+    gain = 255 if cloud[:, 3].max(initial=0) <= 1 else 1
+    with atomic(path) as scratch, laspy.open(scratch, "w", header=header) as file:
+        for first in range(0, len(cloud), LAZ_BLOCK):
+            block = cloud[first : first + LAZ_BLOCK]
+            points = laspy.ScaleAwarePointRecord.zeros(len(block), header=header)
+            points.x, points.y, points.z = apply(pose, block[:, :3].astype(float)).T
+            points.intensity = (gain * block[:, 3]).round().clip(0, 65535).astype(np.uint16)
+            file.write_points(points)

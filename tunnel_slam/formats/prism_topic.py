@@ -38,7 +38,7 @@ def _topic(bag: Bag, asked: str) -> str:
     return topic
 
 
-def _lever_arm(bag: Bag, base: str) -> Array | None:
+def lever_arm_in(bag: Bag, base: str) -> Array | None:
     """From the base or, where TF has none, from the LiDAR, whose poses `run` then gives."""
     tree, clouds = bag.static_tree(), bag.topics("PointCloud2")
     found = tree.lookup(base, PRISM_FRAME)
@@ -104,7 +104,7 @@ def read_prism_topic(bag: Bag, topic: str, base: str) -> PrismTrack:
     stamps, repair = _on_one_clock(stamps, arrivals)
     track = track_of(source, Times(stamps), poses[:, :3], poses[:, 3:])
     lag, cloud_lag = np.median((arrivals - stamps)[stamps != NO_TIME]), _cloud_lag_ns(bag)
-    lever_arm = _lever_arm(bag, base)
+    lever_arm = lever_arm_in(bag, base)
     warnings = [*dict.fromkeys(bag.losses), *track.warnings]
     if repair:
         warnings.append(f"{source} {repair}")

@@ -15,7 +15,7 @@ from tunnel_slam.formats.atomic import SCRATCH, move_in, scratch_in, write_text,
 from tunnel_slam.formats.clouds import read_cloud, write_laz
 from tunnel_slam.formats.maps import write_map
 from tunnel_slam.formats.text import read_text
-from tunnel_slam.formats.trajectories import tum_cells, tum_line, write_trajectory
+from tunnel_slam.formats.trajectories import seconds_text, tum_cells, tum_line, write_trajectory
 from tunnel_slam.results import CUES, Estimate, Result
 from tunnel_slam.settings import Settings
 
@@ -28,24 +28,27 @@ NUMBER_COLUMNS = (
     *("time", "x", "y", "z", "qx", "qy", "qz", "qw", "chainage", "sigma_along", "degenerate"),
     *("geometry", "reflectivity", "camera", "registrar"),
 )
-POSE_COLUMNS = (*NUMBER_COLUMNS, "camera_gap", "tracking", "wheels")
+POSE_COLUMNS = (*NUMBER_COLUMNS, "camera_gap", "tracking", "wheels", "localised")
 
 
 def _poses_table(result: Result) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(POSE_COLUMNS)
-    rows = zip(
-        result.estimates, result.trajectory.poses, result.chainage, result.linked, strict=True
-    )
-    for estimate, pose, chainage, linked in rows:
+    places = zip(result.in_grid.poses, result.chainage, strict=True)
+    for estimate, linked, known in zip(
+        result.estimates, result.linked, result.localised, strict=True
+    ):
+        place = [seconds_text(estimate.stamp_ns), *[""] * 8]
+        if known:
+            pose, chainage = next(places)
+            place = [*tum_cells(estimate.stamp_ns, pose), f"{chainage:.4f}"]
         gap = "" if estimate.camera_gap is None else f"{estimate.camera_gap:.4f}"
         *shares, wheels = (f"{estimate.held_by.get(cue, 0.0):.3f}" for cue in CUES)
         writer.writerow(
             [
-                *tum_cells(estimate.stamp_ns, pose),
-                *(f"{chainage:.4f}", f"{estimate.sigma_along:.5f}", int(estimate.degenerate)),
-                *(*shares, int(linked), gap, estimate.tracking, wheels),
+                *(*place, f"{estimate.sigma_along:.5f}", int(estimate.degenerate)),
+                *(*shares, int(linked), gap, estimate.tracking, wheels, int(known)),
             ]
         )
     return text.getvalue()
@@ -53,19 +56,21 @@ def _poses_table(result: Result) -> str:
 
 def _columns(table: str) -> dict[str, Any]:
     rows = list(csv.DictReader(io.StringIO(table)))
-    columns = {name: np.array([row[name] for row in rows], float) for name in NUMBER_COLUMNS}
+    columns = {
+        name: np.array([row[name] or "nan" for row in rows], float) for name in NUMBER_COLUMNS
+    }
     return columns | {"wheels": np.array([row.get("wheels", 0) for row in rows], float)}
 
 
 def _write_files(path: Path, result: Result, settings: Settings) -> Run:
     table, cloud = _poses_table(result), result.map.merged(settings.map.voxel)
     run = Run(result.summary, _columns(table), cloud)
-    write_trajectory(path / "trajectory.tum", result.trajectory)
+    write_trajectory(path / "trajectory.tum", result.in_grid, bool(result.summary["control"]))
     write_trajectory(path / "odometry.tum", result.odometry)
     write_text(path / "poses.csv", table)
     write_text(path / "config.yaml", settings.to_yaml())
     write_map(path / "map", result.map)
-    write_laz(path / "map.laz", cloud)
+    write_laz(path / "map.laz", cloud, result.map.grid_from_map)
     write_text(path / "report.html", render_report(run, None))
     write_text(path / "summary.json", json.dumps(result.summary, indent=2) + "\n")
     return run

@@ -13,6 +13,8 @@ from tunnel_slam.formats.times import NO_TIME, read_times
 from tunnel_slam.geometry import Array, orthonormal, to_quaternion
 from tunnel_slam.sensors import Trajectory
 
+CONTROLLED = "# Fitted to a survey by --control. That survey cannot check these poses.\n"
+
 
 def seconds_text(stamp_ns: int) -> str:
     return f"{Decimal(int(stamp_ns)).scaleb(-9):.9f}"
@@ -27,8 +29,14 @@ def tum_line(stamp_ns: int, pose: Array) -> str:
     return " ".join(tum_cells(stamp_ns, pose)) + "\n"
 
 
-def write_trajectory(path: Path, trajectory: Trajectory) -> None:
-    write_text(path, "".join(map(tum_line, trajectory.stamps_ns, trajectory.poses)))
+def write_trajectory(path: Path, trajectory: Trajectory, controlled: bool = False) -> None:
+    lines = map(tum_line, trajectory.stamps_ns, trajectory.poses)
+    write_text(path, CONTROLLED * controlled + "".join(lines))
+
+
+def is_controlled(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(CONTROLLED)).strip() == CONTROLLED.strip().encode()
 
 
 def _trajectory_of(table: Table) -> Trajectory:

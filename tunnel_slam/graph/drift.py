@@ -19,7 +19,7 @@ class Drift:
         self._sums = [np.zeros((6, 6))]
 
     def add(self, way: float, found: Alignment | None, recovered: bool, blind: float) -> None:
-        """A step of `way` metres. `blind` is what it added to the sigma if nothing held the axis."""
+        """A step of `way` metres. `blind` is its sigma along the axis, if nothing held that."""
         if found is None:
             covariance, doubt = np.diag(np.repeat(LOST, 3) ** 2), LOST[1]
         else:

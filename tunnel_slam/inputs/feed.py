@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tunnel_slam.errors import InputError
+from tunnel_slam.formats.fixes import PrismTrack
 from tunnel_slam.formats.static_tf import StaticTree
 from tunnel_slam.inputs.intake import Arrival, Intake
 from tunnel_slam.results import Estimate, Result
@@ -49,8 +50,8 @@ class Feed:
         shift_ns = self.clock.present_shift_ns + self._overshoot_ns
         return replace(estimate, stamp_ns=estimate.stamp_ns - shift_ns)
 
-    def finish(self) -> Result:
+    def finish(self, control: PrismTrack | None = None) -> Result:
         """With what is still missing as warnings, and on the clock of most of the clouds."""
         for problem in self.intake.problems():
             self.slam.warn(problem)
-        return self.slam.finish().earlier_by(self.clock.usual_shift_ns + self._overshoot_ns)
+        return self.slam.finish(control, self.clock.usual_shift_ns + self._overshoot_ns)

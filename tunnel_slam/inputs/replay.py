@@ -13,6 +13,7 @@ from typing import TypeVar
 from tunnel_slam.errors import InputError
 from tunnel_slam.formats.bags import Bag
 from tunnel_slam.formats.clouds import read_cloud
+from tunnel_slam.formats.fixes import PrismTrack
 from tunnel_slam.formats.topics import input_topics
 from tunnel_slam.inputs.clock import RECENT
 from tunnel_slam.inputs.feed import Feed
@@ -33,7 +34,7 @@ Steps = Generator[Estimate | None, None, None]  # one a scan; None for a skipped
 class Replay:
     total: int  # scans
     steps: Steps
-    finish: Callable[[], Result]
+    finish: Callable[[PrismTrack | None], Result]
 
 
 @contextmanager
@@ -46,10 +47,10 @@ def replay(path: Path, slam: Slam) -> Iterator[Replay]:
         topics = input_topics(bag, slam.settings, slam.warn)
         feed = Feed(slam, bag.static_tree(), topics.image)
 
-        def finish() -> Result:
+        def finish(control: PrismTrack | None) -> Result:
             for loss in bag.losses:
                 slam.warn(loss)
-            return feed.finish()
+            return feed.finish(control)
 
         with closing(_play_bag(bag, topics, feed)) as steps:
             yield Replay(max(bag.count(topics.points), 1), steps, finish)

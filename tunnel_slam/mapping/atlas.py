@@ -116,20 +116,20 @@ class Atlas:
         if self._revisits:
             self._revisits.finish()
 
-    def solved(self, poses: list[Array], levelled: bool, fixes: Sequence[Fix] = ()) -> list[Array]:
+    def solved(self, poses: Array, levelled: bool, fixes: Sequence[Fix] = ()) -> Array:
         """Every scan's pose, from the odometry's and from all matches."""
         ties = self._revisits.ties(self._nodes) if self._revisits else []
         if not (ties or fixes):
             return poses
         covariances = [self.drift.covariance(max(n - 1, 0), n) for n in range(len(poses))]
-        chain, start = Chain(poses, covariances), poses
+        chain, start = Chain(list(poses), covariances), list(poses)
         if self.saved:
             nearest = _nearest([tie.later for tie in ties], len(poses))
             moves = [tie.transform @ invert(poses[tie.later]) for tie in ties]
             start = [moves[tie] @ pose for tie, pose in zip(nearest, poses, strict=True)]
         elif levelled or fixes:  # a straight track of fixes leaves the roll open
             chain.level = self._nodes if levelled else [0]
-        return solve(chain, [*ties, *fixes], start, anchored=not (self.saved or fixes))
+        return np.array(solve(chain, [*ties, *fixes], start, anchored=not (self.saved or fixes)))
 
     def localised(self, count: int) -> Array:
         """For each scan, whether a match before or after it is near enough."""

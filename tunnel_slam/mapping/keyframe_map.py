@@ -30,7 +30,7 @@ class Submap:
         squares = np.einsum("ij,ij->i", thinned[:, :3], thinned[:, :3])
         kept = squares > min(OWN_BODY, 0.4 * typical_range) ** 2
         budget = round(POINTS_A_METRE * min(max(way, 0.5), 1.2) * (USUAL_VOXEL / voxel) ** 2)
-        if (surplus := np.count_nonzero(kept) - budget) > 0:  # other keyframes are nearer to those
+        if (surplus := int(kept.sum()) - budget) > 0:  # other keyframes are nearer to those
             far = np.argpartition(squares, -(count := surplus + budget // 8))[-count:]
             kept[evenly(np.sort(far), surplus)] = False
         thinned = thinned.compress(kept, axis=0)

@@ -110,7 +110,7 @@ def tracked_poses(
             if len(kept) == MOST_SCANS:
                 say(FULL)
                 break
-    result = played.finish()
+    result = played.finish(None)
     corrections, locked = np.zeros((count, 3)), np.zeros(count, bool)
     try:
         if track := track or _station(recording, recipe):
