@@ -33,7 +33,7 @@ def _part(submaps: list[Submap], first: int) -> bytes:
 
 
 class MapWriter:
-    """Saves a growing map again and again. Only new points are written, and the index comes last."""
+    """Saves a growing map again and again. Only new points are written; the index comes last."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -104,7 +104,7 @@ def _tensors(path: Path, files: list[dict[str, Any]]) -> dict[str, Array]:
         raise ValueError(f"{INDEX} names a file that is not the map's")
     if sum((path / file["name"]).stat().st_size for file in files) > LARGEST_MAP:
         raise InputError(f"{path} is larger than the limit of {LARGEST_MAP // 10**9} GB for a map")
-    tensors = {}
+    tensors: dict[str, Array] = {}
     for file in files:
         data = (path / file["name"]).read_bytes()
         if "crc32" in file and zlib.crc32(data) != file["crc32"]:

@@ -41,6 +41,7 @@ class Atlas:
             self._revisits = Loops(registrar)
         self._thread = ThreadPoolExecutor(1, "revisits")
         self._pending: deque[Future[Anchor | None]] = deque()
+        self._anchor: Array | None = None  # the pose in the map of one scan
         self._anchored_at = 0
 
     def __len__(self) -> int:
@@ -86,11 +87,12 @@ class Atlas:
         pending = self._pending
         while pending and (pending[0].done() if self._live and waiting else len(pending) > waiting):
             if anchor := pending.popleft().result():
-                self._anchored_at = self._nodes[anchor.keyframe]
-                self.correction = anchor.pose @ invert(graph.pose(self._anchored_at))
+                self._anchor, self._anchored_at = anchor.pose, self._nodes[anchor.keyframe]
 
     def in_map(self, estimate: Estimate, graph: Smoother) -> Estimate:
         self._take(graph, LAG)
+        if self._anchor is not None:  # the graph may have moved that scan since
+            self.correction = self._anchor @ invert(graph.pose(self._anchored_at))
         doubts = self.drift.doubts
         if self.saved and doubts[len(graph) - 1] - doubts[self._anchored_at] > SURE:
             self.correction = None

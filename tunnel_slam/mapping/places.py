@@ -14,7 +14,7 @@ from tunnel_slam.tracking.solver import align
 from tunnel_slam.tracking.surfels import Frame, Surface
 from tunnel_slam.tracking.unorganised import NearestSurface, unorganised_frame
 
-ENOUGH_POINTS, MOST_NEIGHBOURS = 20_000, 6
+SPARSE, MOST_NEIGHBOURS = 12_000, 8  # points; keyframes
 LEAST_SUPPORT = 0.25
 LEAST_SIGMAS = np.repeat([0.0005, 0.002], 3)
 REPEAT = 0.3  # metres; no pattern repeats within less
@@ -34,7 +34,7 @@ class Place:
             max(index - MOST_NEIGHBOURS, 0), min(index + MOST_NEIGHBOURS + 1, len(poses))
         )
         for other in sorted(around, key=lambda other: abs(other - index))[1 : MOST_NEIGHBOURS + 1]:
-            if sum(map(len, clouds)) < ENOUGH_POINTS:
+            if len(clouds[0]) < SPARSE:
                 clouds.append(submaps[other].cloud(invert(poses[index]) @ poses[other]))
         return cls(index, np.concatenate(clouds))
 
