@@ -36,6 +36,9 @@ loops:
 map:
   keyframe_distance: 1.0
   voxel: 0.08
+chainage:
+  start: 0.0
+  falling: false
 node:
   out: ~/.ros/tunnel_slam
   publish_odom_tf: true

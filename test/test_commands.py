@@ -24,7 +24,7 @@ from tunnel_slam.settings import load_settings
 from tunnel_slam.simulation.building import Building
 
 CONTRACT = {"trajectory.tum", "odometry.tum", "poses.csv", "summary.json", "config.yaml"}
-CONTRACT |= {"map", "map.laz", "report.html"}
+CONTRACT |= {"map", "map.laz", "report.html", "inspection"}
 
 
 def summary_of(out):

@@ -8,6 +8,7 @@ _HOMES = {
     "Settings": "settings",
     "register": "registration.pairwise",
     "run_recording": "offline",
+    "locate": "locating",
     "TunnelSlamError": "errors",
     **dict.fromkeys(("Scan", "ImuSample", "WheelSample", "Image", "Camera", "Rig"), "sensors"),
 }

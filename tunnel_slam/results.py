@@ -7,7 +7,7 @@ import numpy as np
 
 from tunnel_slam.geometry import Array
 from tunnel_slam.mapping.keyframe_map import KeyframeMap
-from tunnel_slam.sensors import Trajectory
+from tunnel_slam.sensors import Camera, Trajectory
 
 CUES = ("geometry", "reflectivity", "camera", "wheels")
 
@@ -39,6 +39,20 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class PlacedImages:
+    """A row an image, in order. Where the robot's place is not known, the values are NaN."""
+
+    stamps_ns: Array  # of the images' own headers
+    times_ns: Array  # of the exposures, on the trajectory's clock
+    poses: Array  # map_from_camera, of the optical frame
+    chainage: Array
+    sigma_along: Array  # metres, since the start; against the saved map, if there is one
+    camera: Camera
+    size: tuple[int, int]  # width and height
+    sigmas: Array  # of the mounting's turn (3, radians) and shift (3, metres), and of a time (s)
+
+
+@dataclass(frozen=True)
 class Result:
     trajectory: Trajectory  # optimised with all the data
     estimates: list[Estimate]  # as known at the time
@@ -46,6 +60,8 @@ class Result:
     map: KeyframeMap
     summary: dict[str, Any]
     localised: Array  # for each scan, whether `trajectory` has it
+    chainage: Array  # of each pose of `trajectory`
+    images: PlacedImages | None
     saved: KeyframeMap | None = None  # the map in whose frame all this is, if not its own
 
     @property
@@ -59,10 +75,6 @@ class Result:
     def odometry(self) -> Trajectory:
         poses = np.array([estimate.odom_pose for estimate in self.estimates])
         return Trajectory(np.array([e.stamp_ns for e in self.estimates], np.int64), poses)
-
-    @property
-    def chainage(self) -> Array:
-        return chainage(self.trajectory.positions)
 
 
 def chainage(positions: Array, step: float = 0.25) -> Array:

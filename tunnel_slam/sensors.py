@@ -82,6 +82,7 @@ class Image:
 
     stamp_ns: int
     pixels: Array
+    header_ns: int | None = None  # its own stamp, if `stamp_ns` was moved to the LiDAR's clock
 
     def __post_init__(self) -> None:
         if np.ndim(self.pixels) != 2 or min(np.shape(self.pixels)) < SMALLEST_IMAGE:

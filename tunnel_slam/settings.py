@@ -34,6 +34,16 @@ def _mounting(value: object) -> str:
     return " ".join(map(str, numbers))
 
 
+def _metres(value: object) -> object:
+    """Surveyors write 12,345.6 m as 12+345.6, or as K12+345.6."""
+    if not (isinstance(value, str) and re.search(r"\d\s*\+", value)):
+        return value
+    parts = re.fullmatch(r"(?:km?)?\s*(-?\d+)\s*\+\s*(\d{3}(?:[.,]\d*)?)", value.strip(), re.I)
+    if not parts:
+        raise ValueError("give metres, or kilometres and three digits of metres, as in 12+045.6")
+    return parts[1] + parts[2].replace(",", ".")
+
+
 Mounting = Annotated[str, BeforeValidator(_mounting)]
 
 
@@ -106,6 +116,13 @@ class Map(Group):
     voxel: float = Field(0.08, ge=0.01, le=5, description="Point spacing of the saved map (m).")
 
 
+class Chainage(Group):
+    start: Annotated[float, BeforeValidator(_metres)] = Field(
+        0.0, gt=-1e7, lt=1e7, description="Of the first pose: metres, or as in `12+345.6`."
+    )
+    falling: bool = Field(False, description="True if it falls in the first drive's direction.")
+
+
 class Node(Group):
     out: str = Field(
         "~/.ros/tunnel_slam", min_length=1, description="Each run gets a dated folder in here."
@@ -127,6 +144,7 @@ class Settings(Group):
     registrar: Registrar = Registrar.model_validate({})
     loops: Loops = Loops.model_validate({})
     map: Map = Map.model_validate({})
+    chainage: Chainage = Chainage.model_validate({})
     node: Node = Node.model_validate({})
 
     @classmethod

@@ -18,8 +18,9 @@ from tunnel_slam.graph.motion import MotionModel, Prediction
 from tunnel_slam.graph.smoother import Smoother
 from tunnel_slam.graph.standstill import Standstill
 from tunnel_slam.graph.wheels import Wheels
+from tunnel_slam.inspection.images import ImageLog
 from tunnel_slam.logbook import Evidence, Logbook
-from tunnel_slam.mapping.atlas import Atlas
+from tunnel_slam.mapping.atlas import SURE, Atlas
 from tunnel_slam.mapping.conclusion import conclude
 from tunnel_slam.mapping.keyframe_map import KeyframeMap
 from tunnel_slam.mapping.places import Place
@@ -32,6 +33,7 @@ from tunnel_slam.tracking.keyframe import Keyframe, Sweep
 from tunnel_slam.tracking.recovery import Guess
 from tunnel_slam.tracking.shading import PreparedScan, Preparer
 from tunnel_slam.tracking.tracker import Tracked, Tracker
+from tunnel_slam.vision.calibration import Calibration
 from tunnel_slam.vision.watch import Watch
 
 LEAST_INTERVAL_NS = SECOND_NS // 2000
@@ -62,6 +64,7 @@ class Slam:
         self._prepare = Preparer()
         self._motion = MotionModel(self.rig)
         self._camera = Watch(self.rig)
+        self._images = ImageLog(self.rig)
         self._wheels = Wheels(self.rig)
         self._standstill = Standstill()
         self._footing = Footing()
@@ -99,6 +102,7 @@ class Slam:
         if self.settings.camera.enabled:
             self.counts["images"] += 1
             self._camera.add(image)
+            self._images.add(image)
 
     def add_scan(self, scan: Scan | PreparedScan) -> Estimate | None:
         """The pose at the scan's end; None for an empty or out-of-order scan, which is counted."""
@@ -263,6 +267,7 @@ class Slam:
     def _publish(self, sweep: Sweep, reference: int, evidence: Evidence) -> Estimate:
         self.sweep = sweep
         self.counts[f"{evidence.tracking}_scans"] += 1
+        self._images.add_sweep(sweep, evidence.inertial)
         estimate = self._logbook.enter(self._graph, sweep, reference, evidence)
         self._estimates.append(self._atlas.in_map(estimate, self._graph))
         return self._estimates[-1]
@@ -302,7 +307,7 @@ class Slam:
         odometry = self._logbook.trajectory(states)
         odometry = replace(odometry, stamps_ns=odometry.stamps_ns - earlier_ns)
         poses = np.array([state.pose for state in states])
-        end = conclude(odometry, poses, atlas, graph.levelled, control)
+        end = conclude(odometry, poses, atlas, graph.levelled, control, self.settings.chainage)
         graph.factors["map" if atlas.saved else "loop"] = atlas.matches
         graph.factors["control"] = end.control["fixes"] if end.control else 0
         summary = summarise(
@@ -317,6 +322,8 @@ class Slam:
             registrar_attempts=self._links.attempts if self._links else 0,
             control=end.control,
         )
+        learnt = self._camera.calibration if graph.factors["camera"] else Calibration()
+        sigmas = np.array([SURE if atlas.saved else e.sigma_along for e in self._estimates])
         return Result(
             end.trajectory,
             _earlier(self._estimates, earlier_ns),
@@ -324,6 +331,8 @@ class Slam:
             replace(end.map, submaps=_earlier(end.map.submaps, earlier_ns)),
             summary,
             end.localised,
+            end.chainage,
+            self._images.placed(end, sigmas, learnt, earlier_ns),
             atlas.saved,
         )
 

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from tunnel_slam.cli import demo, doctor, evaluate, register, run, simulate, train
+from tunnel_slam.cli import demo, doctor, evaluate, locate, register, run, simulate, train
 from tunnel_slam.cli.terminal import plain
 from tunnel_slam.errors import TunnelSlamError
 from tunnel_slam.process import tune_for_tracking
@@ -23,6 +23,7 @@ app.command()(demo.demo)
 app.command()(run.run)
 app.command()(doctor.doctor)
 app.command("eval")(evaluate.evaluate)
+app.command()(locate.locate)
 app.command()(register.register)
 app.command()(simulate.simulate)
 app.command()(train.train)

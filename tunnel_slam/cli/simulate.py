@@ -24,6 +24,20 @@ def simulate(
     stains: Annotated[bool, Option(help="Stains that the laser and the camera see.")] = True,
     fixtures: Annotated[bool, Option(help="Lamps, blocks and signs.")] = True,
     wheels: Annotated[bool, Option("--wheels", help="Also record wheel odometry.")] = False,
+    second_visit: Annotated[
+        bool,
+        Option(
+            "--second-visit",
+            help="Another robot, keeping right, drives half of the same tunnel from its middle.",
+        ),
+    ] = False,
+    against: Annotated[
+        bool, Option("--against", help="The second visit drives towards the first one's start.")
+    ] = False,
+    bulges: Annotated[
+        list[float] | None,
+        Option("--bulge", metavar="CHAINAGE", help="A 3 cm bulge on the left; may be repeated."),
+    ] = None,
     scenario: Annotated[
         str | None,
         Option(
@@ -35,17 +49,28 @@ def simulate(
     from tunnel_slam.simulation.drive import Drive
     from tunnel_slam.simulation.motion import DriveSpec
     from tunnel_slam.simulation.scenarios import SCENARIOS
-    from tunnel_slam.simulation.tunnel import coripe_like, random_tunnel
+    from tunnel_slam.simulation.tunnel import Bulge, coripe_like, random_tunnel
 
     if not 0.5 <= length / speed <= LONGEST_DRIVE:
         raise InputError(
             f"the drive must last from 0.5 to {LONGEST_DRIVE:.0f} s, not {length / speed:.1f}"
         )
+    if against and not second_visit:
+        raise InputError("--against goes with --second-visit")
+    if not all(0 <= at <= length for at in bulges or ()):
+        raise InputError(f"a bulge's chainage must be from 0 to {length:g} m")
     tunnel = (random_tunnel if any_tunnel else coripe_like)(seed)
     tunnel = tunnel if stains else replace(tunnel, laser_stains=0.0, visible_stains=0.0)
     tunnel = tunnel if fixtures else replace(tunnel, fixtures=(), rib_spacing=None)
     if scenario is None:
         motion = DriveSpec(length, speed, moving_start, stops)
+        tunnel = replace(
+            tunnel, length=length, bulges=tuple(Bulge(at, 0.75) for at in bulges or ())
+        )
+        if second_visit:
+            motion = replace(
+                motion, length=length / 2, visit=1, start=length / 2, against=against, lane=-0.8
+            )
         drive = Drive(tunnel, motion, "person" if person else None, wheels=wheels)
     elif named := SCENARIOS.get(scenario.lower()):
         drive = named(seed).drive(seed, wheels=wheels)

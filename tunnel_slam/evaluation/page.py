@@ -14,6 +14,7 @@ from tunnel_slam.geometry import Array
 from tunnel_slam.pointops import evenly
 
 MOST_POINTS = 15_000
+IN_FULL = {"exponentformat": "none", "hoverformat": ".3f", "automargin": True}  # not "5.1M"
 Plot = dict[str, Any]
 
 
@@ -27,7 +28,7 @@ def trace_of(name: str, x: Array, y: Array, colour: str, mode: str = "lines", **
 
 def plot_of(title: str, traces: list[Plot], x: str, y: str, **y_axis: Any) -> Plot:
     layout = {
-        "xaxis": {"title": {"text": x}, "zeroline": False},
+        "xaxis": {"title": {"text": x}, "zeroline": False, **IN_FULL},
         "yaxis": {"title": {"text": y}, **y_axis},
         "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
         "showlegend": True,
@@ -63,10 +64,13 @@ def render_page(
         ),
         warnings="".join(f"<li>{escape(warning)}</li>" for warning in warnings),
         sections="".join(
-            f'<section><h2>{escape(plot["title"])}</h2><div class="plot"></div></section>'
+            f'<section class="{"wide" if plot.get("wide") else "half"}">'
+            f'<h2>{escape(plot["title"])}</h2><div class="plot"></div></section>'
             for plot in plots
         ),
         table=_table(table),
-        plots=json.dumps(plots).replace("<", "\\u003c"),  # no text can end the script
+        plots=json.dumps(plots, separators=(",", ":")).replace(
+            "<", "\\u003c"
+        ),  # no text can end the script
         plotly=get_plotlyjs(),
     )

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from tunnel_slam.evaluation.page import Plot, plot_of, render_page, trace_of
+from tunnel_slam.evaluation.lining_plots import change_table, lining_plot, view_plot
+from tunnel_slam.evaluation.page import IN_FULL, Plot, plot_of, render_page, trace_of
 from tunnel_slam.evaluation.score import Score, describe
 from tunnel_slam.geometry import Array
+from tunnel_slam.inspection.lining import Lining
 from tunnel_slam.pointops import evenly, voxel_means
 from tunnel_slam.results import CUES
 
+SHOWN_POINTS = 400_000
 COLOURS = {
     "estimate": "#0072b2",
     "truth": "#d55e00",
@@ -26,14 +29,41 @@ COLOURS = {
 class Run:
     summary: dict[str, Any]
     columns: dict[str, Array]  # of poses.csv
-    cloud: Array
+    cloud: Array  # in the frame of the columns
+    lining: Lining | None = None
+
+    @property
+    def placed(self) -> dict[str, Array]:
+        """The columns, for the scans that are localised."""
+        known = np.isfinite(self.columns["x"])
+        return {name: values[known] for name, values in self.columns.items()}
+
+    def _of_the_place(self) -> dict[str, str]:
+        summary, chainage, facts = self.summary, self.placed["chainage"], {}
+        if len(chainage):
+            facts["travelled"] = f"{np.abs(np.diff(chainage)).sum():.1f} m"
+            facts["chainage"] = f"{chainage.min().round(1) + 0:.1f} to {chainage.max():.1f} m"
+        if loops := summary["factors"].get("loop"):
+            facts["loops"] = f"{loops} keyframes matched"
+        if (matches := summary["factors"].get("map")) or len(chainage) < summary["scans"]:
+            facts["localised"] = f"{len(chainage)} scans, by {matches or 0} matches with the map"
+        if control := summary.get("control"):
+            facts["control"] = (
+                f"{control['fixes']} fixes, RMS {control['rmse_before']:.3f} m before the fit "
+                f"and {control['rmse_after']:.3f} m after"
+            )
+        if self.lining and self.lining.changes is not None:
+            compared = np.isfinite(self.lining.layers["change"]).mean()
+            found = len(self.lining.changes) or "none"
+            facts["changes"] = f"{found}, in the {compared:.0%} of the lining that was compared"
+        return facts
 
     def facts(self) -> dict[str, str]:
         summary = self.summary
         factors = ", ".join(f"{count} {cue}" for cue, count in summary["factors"].items() if count)
         facts = {
             "scans": f"{summary['scans']}, {summary['degenerate_scans']} degenerate",
-            "travelled": f"{np.abs(np.diff(self.columns['chainage'])).sum():.1f} m",
+            **self._of_the_place(),
             "sigma along the axis": f"{self.columns['sigma_along'][-1]:.3f} m at the end",
             "median time a scan": f"{summary['timings']['scan_median_ms']} ms",
             "factors": factors or "none",
@@ -50,13 +80,14 @@ class Run:
 
 def _walls(run: Run) -> Array:
     """The map's slice a little above the track, within sight of it."""
-    x, y, z = (run.columns[name] for name in "xyz")
-    cloud = evenly(run.cloud, 400_000)
+    x, y, z = (run.placed[name] for name in "xyz")
+    cloud, origin = evenly(run.cloud, SHOWN_POINTS), np.array([x[0], y[0], 0])
     order = np.argsort(x) if np.ptp(x) > np.ptp(y) else np.argsort(y)
     along, track = (cloud[:, 0], x) if np.ptp(x) > np.ptp(y) else (cloud[:, 1], y)
     above = cloud[:, 2] - np.interp(along, track[order], z[order])
     in_sight = (along > track.min() - 6) & (along < track.max() + 6)
-    return voxel_means(cloud[in_sight & (above > 0.5) & (above < 1.3), :3] * [1, 1, 0], 0.05)
+    sliced = cloud[in_sight & (above > 0.5) & (above < 1.3), :3] - origin
+    return voxel_means(sliced * [1, 1, 0], 0.05) + origin
 
 
 def truth_trace(scored: Score) -> Plot:
@@ -81,9 +112,9 @@ def _track_plot(run: Run | None, scored: Score | None) -> Plot:
             )
         )
     elif run:
-        traces.append(trace_of("estimate", run.columns["x"], run.columns["y"], COLOURS["estimate"]))
+        traces.append(trace_of("estimate", run.placed["x"], run.placed["y"], COLOURS["estimate"]))
     return plot_of(
-        "The track from above", traces, "x (m)", "y (m)", scaleanchor="x", zeroline=False
+        "The track from above", traces, "x (m)", "y (m)", scaleanchor="x", zeroline=False, **IN_FULL
     )
 
 
@@ -144,11 +175,19 @@ def _sigma_plot(columns: dict[str, Array]) -> Plot:
 
 
 def render_report(run: Run | None, scored: Score | None, title: str = "tunnel_slam report") -> str:
-    plots = [_track_plot(run, scored)]
+    placed = run if run and len(run.placed["x"]) else None
+    lining = run.lining if run else None
+    plots = [_track_plot(placed, scored)] if placed or scored else []
     plots += [_error_plot(scored)] if scored else []
-    plots += [_cue_plot(run.columns), _sigma_plot(run.columns)] if run else []
+    plots += [_cue_plot(placed.placed)] if placed else []
+    plots += [_sigma_plot(run.columns)] if run else []
+    plots += [lining_plot(lining, layer) for layer in lining.layers] if lining else []
+    if placed and len(placed.cloud):
+        track = np.column_stack([placed.placed[name] for name in "xyz"])
+        plots.append(view_plot(placed.cloud, track, COLOURS["estimate"]))
     facts = (describe(scored.figures) if scored else {}) | (run.facts() if run else {})
     warnings = (scored.figures["warnings"] if scored else []) + (
         run.summary["warnings"] if run else []
     )
-    return render_page(title, facts, warnings, plots)
+    table = change_table(lining.changes or []) if lining else []
+    return render_page(title, facts, warnings, plots, table)

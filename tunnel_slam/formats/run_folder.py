@@ -1,7 +1,5 @@
 """The files of a run."""
 
-import csv
-import io
 import json
 import shutil
 from pathlib import Path
@@ -9,20 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from tunnel_slam.errors import InputError, OutputError
-from tunnel_slam.evaluation.report import Run, render_report
+from tunnel_slam.errors import OutputError
+from tunnel_slam.evaluation.report import SHOWN_POINTS, Run, render_report
 from tunnel_slam.formats.atomic import SCRATCH, move_in, scratch_in, write_text, writing
 from tunnel_slam.formats.clouds import read_cloud, write_laz
+from tunnel_slam.formats.image_poses import write_images
+from tunnel_slam.formats.linings import read_lining, write_lining
 from tunnel_slam.formats.maps import write_map
+from tunnel_slam.formats.tables import INSPECTION, as_written, rows_of, table_text
 from tunnel_slam.formats.text import read_text
 from tunnel_slam.formats.trajectories import seconds_text, tum_cells, tum_line, write_trajectory
+from tunnel_slam.geometry import Array, apply
+from tunnel_slam.inspection.lining import unroll
+from tunnel_slam.pointops import evenly
 from tunnel_slam.results import CUES, Estimate, Result
 from tunnel_slam.settings import Settings
 
 JOURNAL = "odometry.partial.tum"
 FILES = (
     *("trajectory.tum", "odometry.tum", "poses.csv", "config.yaml"),
-    *("map", "map.laz", "report.html", "summary.json"),
+    *("map", "map.laz", INSPECTION, "report.html", "summary.json"),
 )
 NUMBER_COLUMNS = (
     *("time", "x", "y", "z", "qx", "qy", "qz", "qw", "chainage", "sigma_along", "degenerate"),
@@ -32,9 +36,7 @@ POSE_COLUMNS = (*NUMBER_COLUMNS, "camera_gap", "tracking", "wheels", "localised"
 
 
 def _poses_table(result: Result) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(POSE_COLUMNS)
+    rows = []
     places = zip(result.in_grid.poses, result.chainage, strict=True)
     for estimate, linked, known in zip(
         result.estimates, result.linked, result.localised, strict=True
@@ -45,32 +47,45 @@ def _poses_table(result: Result) -> str:
             place = [*tum_cells(estimate.stamp_ns, pose), f"{chainage:.4f}"]
         gap = "" if estimate.camera_gap is None else f"{estimate.camera_gap:.4f}"
         *shares, wheels = (f"{estimate.held_by.get(cue, 0.0):.3f}" for cue in CUES)
-        writer.writerow(
+        rows.append(
             [
                 *(*place, f"{estimate.sigma_along:.5f}", int(estimate.degenerate)),
                 *(*shares, int(linked), gap, estimate.tracking, wheels, int(known)),
             ]
         )
-    return text.getvalue()
+    return table_text(POSE_COLUMNS, rows)
 
 
 def _columns(table: str) -> dict[str, Any]:
-    rows = list(csv.DictReader(io.StringIO(table)))
+    rows = rows_of(table)
     columns = {
         name: np.array([row[name] or "nan" for row in rows], float) for name in NUMBER_COLUMNS
     }
     return columns | {"wheels": np.array([row.get("wheels", 0) for row in rows], float)}
 
 
+def _write_cloud(path: Path, result: Result, voxel: float) -> Array:
+    """Returns as much of it as the report needs, in the file's frame."""
+    cloud, grid = result.map.merged(voxel), result.map.grid_from_map
+    write_laz(path, cloud, grid)
+    shown = evenly(cloud, SHOWN_POINTS).astype(float)
+    shown[:, :3] = shown[:, :3] if grid is None else apply(grid, shown[:, :3])
+    return shown
+
+
 def _write_files(path: Path, result: Result, settings: Settings) -> Run:
-    table, cloud = _poses_table(result), result.map.merged(settings.map.voxel)
-    run = Run(result.summary, _columns(table), cloud)
+    cloud = _write_cloud(path / "map.laz", result, settings.map.voxel)
+    table, lining = _poses_table(result), unroll(result.map, result.saved)
+    run = Run(result.summary, _columns(table), cloud, lining)
     write_trajectory(path / "trajectory.tum", result.in_grid, bool(result.summary["control"]))
     write_trajectory(path / "odometry.tum", result.odometry)
     write_text(path / "poses.csv", table)
     write_text(path / "config.yaml", settings.to_yaml())
     write_map(path / "map", result.map)
-    write_laz(path / "map.laz", cloud, result.map.grid_from_map)
+    if lining:
+        write_lining(path, lining)
+    if result.images:
+        write_images(path, result.images, result.map.grid_from_map)
     write_text(path / "report.html", render_report(run, None))
     write_text(path / "summary.json", json.dumps(result.summary, indent=2) + "\n")
     return run
@@ -112,7 +127,10 @@ class RunFolder:
                 run = _write_files(scratch, result, settings)
                 (self.path / "summary.json").unlink(missing_ok=True)
                 for name in FILES:
-                    move_in(scratch / name, self.path / name)
+                    if (scratch / name).exists():
+                        move_in(scratch / name, self.path / name)
+                    elif (self.path / name).exists():  # of the run that this one replaces
+                        (self.path / name).rename(scratch / name)
             (self.path / JOURNAL).unlink(missing_ok=True)
         return run
 
@@ -121,11 +139,9 @@ def read_run(path: Path) -> Run | None:
     """None if the folder holds no whole run."""
     if not all((path / name).exists() for name in ("summary.json", "poses.csv", "map.laz")):
         return None
-    try:
+    with as_written(f"summary.json or poses.csv in {path}"):
         summary, columns = (
             json.loads(read_text(path / "summary.json")),
             _columns(read_text(path / "poses.csv")),
         )
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"summary.json or poses.csv in {path} is not as `run` wrote it") from error
-    return Run(summary, columns, read_cloud(path / "map.laz"))
+    return Run(summary, columns, read_cloud(path / "map.laz"), read_lining(path))

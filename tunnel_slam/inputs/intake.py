@@ -127,7 +127,7 @@ class Intake:
             self._calibrate()
         for time_ns, image in zip(times, pictures, strict=True):
             if image.pixels.shape == self.image_shape:
-                yield Image(time_ns, image.pixels)
+                yield Image(time_ns, image.pixels, image.stamp_ns)
 
     def _mount(self) -> None:
         self.mountings.apply_to(self.rig)

@@ -9,9 +9,11 @@ import numpy as np
 from tunnel_slam.errors import InputError
 from tunnel_slam.formats.fixes import PrismTrack
 from tunnel_slam.geometry import Array, invert, rigid, yaw_rotation
+from tunnel_slam.inspection.alignment import centre_line_of_saved, chainage_of, find_centre_line
 from tunnel_slam.mapping.atlas import Atlas
 from tunnel_slam.mapping.keyframe_map import KeyframeMap
 from tunnel_slam.sensors import Trajectory
+from tunnel_slam.settings import Chainage
 
 UNUSED_CONTROL = "the results are not georeferenced"
 
@@ -20,6 +22,7 @@ UNUSED_CONTROL = "the results are not georeferenced"
 class Conclusion:
     trajectory: Trajectory  # of the base, for the scans that are localised
     localised: Array
+    chainage: Array
     map: KeyframeMap
     control: dict[str, Any] | None
     warnings: list[str]
@@ -43,12 +46,13 @@ def conclude(
     atlas: Atlas,
     levelled: bool,
     survey: PrismTrack | None,
+    wanted: Chainage,
 ) -> Conclusion:
     lidar_from_base = np.linalg.inv(lidar_poses) @ odometry.poses
     poses, localised = atlas.solved(lidar_poses, levelled), atlas.localised(len(lidar_poses))
     warnings, facts, line, grid = _of_localising(localised), None, None, None
     if atlas.saved:
-        line, grid = atlas.saved.centre_line, atlas.saved.grid_from_map
+        line, grid = centre_line_of_saved(atlas.saved, wanted), atlas.saved.grid_from_map
     else:
         poses = _at_origin(poses[0] @ lidar_from_base[0]) @ poses
     if survey:
@@ -64,5 +68,9 @@ def conclude(
             facts = control.facts | {"rmse_after": round(control.rmse(poses), 4)}
             warnings += control.warnings
     trajectory = Trajectory(odometry.stamps_ns[localised], (poses @ lidar_from_base)[localised])
-    keyframes = replace(atlas.keyframes(poses, localised), centre_line=line, grid_from_map=grid)
-    return Conclusion(trajectory, localised, keyframes, facts, warnings)
+    keyframes = atlas.keyframes(poses, localised)
+    if not atlas.saved:
+        line = find_centre_line(keyframes, trajectory.positions, wanted)
+    keyframes = replace(keyframes, centre_line=line, grid_from_map=grid)
+    chainage = chainage_of(trajectory.positions, line, wanted)
+    return Conclusion(trajectory, localised, chainage, keyframes, facts, warnings)

@@ -15,7 +15,7 @@ BACKGROUND = (24, 1.5)  # sectors round the tunnel, and metres along it
 LEAST_STEP, WHOLE_STEP = 0.025, 0.06  # metres
 
 
-def _outline(straight: Array, directions: Array, radii: Array) -> tuple[Array, Array]:
+def outline(straight: Array, directions: Array, radii: Array) -> tuple[Array, Array]:
     """The directions that are seen, and the wall's distance in each."""
     along = straight[:, 0] - straight[:, 0].min()
     slabs = (along / max(SLAB, along.max() / MOST_SLABS)).astype(np.int64)
@@ -34,7 +34,7 @@ def departures(straight: Array) -> Array:
     tunnel alone, and so do its shadows.
     """
     directions, radii = turns(straight[:, 1:], DIRECTIONS), np.hypot(straight[:, 1], straight[:, 2])
-    seen, distances = _outline(straight, directions, radii)
+    seen, distances = outline(straight, directions, radii)
     angles = ((seen + 0.5) / DIRECTIONS - 0.5) * 2 * np.pi
     corners = distances[:, None] * np.column_stack([np.cos(angles), np.sin(angles)])
     low = straight[:, 1:].min(0)

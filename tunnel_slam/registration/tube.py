@@ -40,8 +40,12 @@ class Tube:
 
     @classmethod
     def of(cls, frame: Frame) -> "Tube | None":
+        return cls.of_surfaces(*(frame.outline[:, k : k + 3] for k in (0, NORMAL)))
+
+    @classmethod
+    def of_surfaces(cls, points: Array, normals: Array) -> "Tube | None":
         """None unless the surfaces run along one direction."""
-        points, normals = (frame.outline[:, k : k + 3].astype(float) for k in (0, NORMAL))
+        points, normals = points.astype(float), normals.astype(float)
         shares, directions = np.linalg.eigh(normals.T @ normals)
         if not shares[0] < MOST_FACING * shares.sum() < shares[1] + shares[0]:
             return None

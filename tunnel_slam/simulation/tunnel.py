@@ -27,6 +27,25 @@ class Fixtures:
 
 
 @dataclass(frozen=True)
+class Mark:
+    """A disc of bright paint on the lining."""
+
+    chainage: float
+    around: float  # as for fixtures
+    radius: float = 0.1
+
+
+@dataclass(frozen=True)
+class Bulge:
+    """A round swelling of the lining, which has half its height at half its radius."""
+
+    chainage: float
+    around: float
+    height: float = 0.03  # negative for a hollow
+    radius: float = 0.75
+
+
+@dataclass(frozen=True)
 class TunnelSpec:
     seed: int
     section: str  # arch, circle, box or rock
@@ -47,6 +66,8 @@ class TunnelSpec:
     length: float | None = None  # set it, and drives of any length meet the same tunnel
     lay_bys: tuple[float, ...] = ()  # the chainages at which they begin; all are alike
     period: float | None = None  # metres after which even the stains of a straight tunnel repeat
+    marks: tuple[Mark, ...] = ()
+    bulges: tuple[Bulge, ...] = ()
 
 
 def _drain_and_lamps(rng: np.random.Generator) -> tuple[Fixtures, ...]:
@@ -171,13 +192,20 @@ class Tunnel:
             self._add_arches(mesh, spec.arch_spacing)
         blank = (spec.blank[0] + margin, spec.blank[1] + margin) if spec.blank else None
         laser = Finish.random(rng, spec.laser_stains, octaves=4)
-        self.world = World(
-            RayCaster(mesh),
-            replace(laser, joint_spacing=spec.joint_spacing, blank=blank, period=spec.period),
-            replace(
-                Finish.random(rng, spec.visible_stains, octaves=6), blank=blank, period=spec.period
-            ),
+        visible = Finish.random(rng, spec.visible_stains, octaves=6)
+        marks = tuple((self.on_lining(mark), mark.radius) for mark in spec.marks)
+        laser, visible = (
+            replace(finish, blank=blank, period=spec.period, marks=marks)
+            for finish in (laser, visible)
         )
+        self.world = World(
+            RayCaster(mesh), replace(laser, joint_spacing=spec.joint_spacing), visible
+        )
+
+    def on_lining(self, spot: Mark | Bulge) -> Array:
+        """The world position of its centre: the nearest corner of the lining's mesh."""
+        ring = np.abs(self._chainages - spot.chainage).argmin()
+        return self._walls[ring, round(spot.around * (len(self._lining) - 1))]
 
     def place(self, chainage: Array, left: Array, up: Array) -> Array:
         """World positions of tunnel coordinates, which broadcast."""
@@ -202,7 +230,12 @@ class Tunnel:
         for start in spec.lay_bys:
             inside = (self._chainages >= start) & (self._chainages < start + LAY_BY[0])
             depth[inside, 1 : len(self._lining) // 4] -= LAY_BY[1]
-        rings = np.concatenate([walls + depth[..., None] * inward, self._sweep(road)], 1)
+        self._walls = walls + depth[..., None] * inward
+        for bulge in spec.bulges:
+            away = np.linalg.norm(self._walls - self.on_lining(bulge), axis=-1) / bulge.radius
+            swelling = bulge.height * (1 + np.cos(np.pi * away.clip(max=1))) / 2
+            self._walls += swelling[..., None] * inward
+        rings = np.concatenate([self._walls, self._sweep(road)], 1)
         mesh.add_tube(rings, np.array([Material.LINING] * len(self._lining) + road_materials))
 
     def _add_arches(self, mesh: Mesh, spacing: float) -> None:

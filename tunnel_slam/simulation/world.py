@@ -11,6 +11,7 @@ from tunnel_slam.geometry import Array
 from tunnel_slam.simulation.texture import Texture
 
 JOINT_WIDTH = 0.12  # metres
+MARK_ALBEDO = 1.5
 
 
 class Material(IntEnum):
@@ -107,6 +108,7 @@ class Finish:
     joint_spacing: float | None = None  # dark rings in the lining, exactly periodic in x
     blank: tuple[float, float] | None = None  # no stains between these x
     period: float | None = None  # of the stains, in x
+    marks: tuple[tuple[Array, float], ...] = ()  # the centre and radius of each disc of paint
 
     @classmethod
     def random(cls, rng: np.random.Generator, strength: float, octaves: int) -> "Finish":
@@ -124,7 +126,11 @@ class Finish:
         if self.joint_spacing:
             on_joint = hits.points[:, 0] % self.joint_spacing < JOINT_WIDTH
             shade -= 0.6 * (on_joint & (hits.material == Material.LINING))
-        return self.albedo[hits.material] * np.exp(shade)
+        albedo = self.albedo[hits.material] * np.exp(shade)
+        for centre, radius in self.marks:
+            painted = np.linalg.norm(hits.points - centre, axis=1) < radius
+            albedo[painted & (hits.material == Material.LINING)] = MARK_ALBEDO
+        return albedo
 
 
 @dataclass(frozen=True)

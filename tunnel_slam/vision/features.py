@@ -30,6 +30,18 @@ def well_exposed(pixels: Array) -> bool:
     return bool(np.mean((probe > 3) & (probe < max(probe.max(), 255))) > 0.3)
 
 
+def rays_of(camera: Camera, pixels: Array) -> Array:
+    """Where pixels meet the plane z = 1."""
+    model, points = cv2.fisheye if camera.fisheye else cv2, pixels[:, None].astype(float)
+    return np.reshape(model.undistortPoints(points, camera.matrix, camera.distortion), (-1, 2))
+
+
+def pixels_of(camera: Camera, points: Array) -> Array:
+    model, zero = cv2.fisheye if camera.fisheye else cv2, np.zeros(3)
+    found, _ = model.projectPoints(points[:, None], zero, zero, camera.matrix, camera.distortion)
+    return np.reshape(found, (-1, 2))
+
+
 @dataclass(frozen=True)
 class Picture:
     """The high-passed logarithm of an image: the headlight and the exposure drop out of it."""
@@ -70,17 +82,10 @@ class Picture:
         return float(self.camera.matrix[0, 0])
 
     def rays(self, pixels: Array) -> Array:
-        """Where pixels meet the plane z = 1."""
-        model, camera = cv2.fisheye if self.camera.fisheye else cv2, self.camera
-        points = pixels[:, None].astype(float)
-        return np.reshape(model.undistortPoints(points, camera.matrix, camera.distortion), (-1, 2))
+        return rays_of(self.camera, pixels)
 
     def pixels(self, points: Array) -> Array:
-        model, camera, zero = cv2.fisheye if self.camera.fisheye else cv2, self.camera, np.zeros(3)
-        found, _ = model.projectPoints(
-            points[:, None], zero, zero, camera.matrix, camera.distortion
-        )
-        return np.reshape(found, (-1, 2)).astype(np.float32)
+        return pixels_of(self.camera, points).astype(np.float32)
 
     def inside(self, pixels: Array) -> Array:
         size = np.array(self.texture.shape[::-1])

@@ -1,0 +1,1 @@
+"""What an inspector takes home: chainage, placed images, the unrolled lining and its changes."""

@@ -1,0 +1,86 @@
+"""Places in a tunnel, given by chainage and clock position."""
+
+import math
+
+import numpy as np
+
+from tunnel_slam.geometry import Array
+from tunnel_slam.pointops import Neighbours, kernel
+from tunnel_slam.registration.tube import axis_frame
+from tunnel_slam.results import chainage as along_route
+
+ASIDE = 3.0  # metres beyond the usual wall that are still the tunnel, as in a lay-by
+
+
+@kernel
+def _straighten(points: Array, starts: Array, nodes: Array, step: float) -> Array:
+    """`nodes` has rows of origin, tangent, left and up. Beyond its ends, the line is straight."""
+    found = np.empty((len(points), 3))
+    for i in range(len(points)):
+        place, last = starts[i % len(starts)], len(nodes) - 2
+        left = up = 0.0
+        for _ in range(8):
+            k = min(max(int(place), 0), last)
+            share = place - k
+            turn = min(max(share, 0.0), 1.0)
+            ahead = left = up = 0.0
+            a, b = nodes[k], nodes[k + 1]
+            for axis in range(3):
+                offset = points[i, axis] - a[axis] - share * (b[axis] - a[axis])
+                ahead += offset * (a[3 + axis] + turn * (b[3 + axis] - a[3 + axis]))
+                left += offset * (a[6 + axis] + turn * (b[6 + axis] - a[6 + axis]))
+                up += offset * (a[9 + axis] + turn * (b[9 + axis] - a[9 + axis]))
+            place += ahead / step
+            if abs(ahead) < 0.02:
+                break
+        found[i, 0], found[i, 1], found[i, 2] = place * step, left, up
+    return found
+
+
+class CentreLine:
+    """`table` has evenly spaced rows of x, y, z, rising chainage and the tunnel's half width."""
+
+    def __init__(self, table: Array) -> None:
+        self.table, self.first, self.last = table, float(table[0, 3]), float(table[-1, 3])
+        self._step = (self.last - self.first) / (len(table) - 1)
+        tangents = np.gradient(table[:, :3], axis=0)
+        tangents /= np.linalg.norm(tangents, axis=1, keepdims=True)
+        lefts = np.cross(axis_frame(tangents[0])[2] if _shaft(tangents) else (0, 0, 1), tangents)
+        lefts /= np.linalg.norm(lefts, axis=1, keepdims=True)
+        self._nodes = np.hstack([table[:, :3], tangents, lefts, np.cross(tangents, lefts)])
+        self._nearest = Neighbours(table[:, :3])
+
+    def straightened(self, points: Array, near: Array | None = None) -> Array:
+        """Chainage, left and up of N x 3 points. It is faster if all are `near` one place."""
+        starts = self._nearest.query(points if near is None else near[None])[:, 0].astype(float)
+        found = _straighten(np.ascontiguousarray(points, float), starts, self._nodes, self._step)
+        found[:, 0] += self.first
+        return found
+
+    def holds(self, straight: Array) -> Array:
+        """Which of these straightened points are in the tunnel."""
+        reach = np.interp(straight[:, 0], *self.table[:, 3:5].T, left=-np.inf, right=-np.inf)
+        return np.hypot(straight[:, 1], straight[:, 2]) < math.sqrt(2) * reach + ASIDE
+
+    def of_route(self, positions: Array) -> Array:
+        """Each position's chainage. Where the route leaves the tunnel, it counts on from there."""
+        straight = self.straightened(positions)
+        if (inside := self.holds(straight)).all() or not inside.any():
+            return straight[:, 0]
+        route, rows = along_route(positions), np.flatnonzero(inside)
+        route *= math.copysign(1, np.diff(route[rows]) @ np.diff(straight[rows, 0]))
+        return route + np.interp(np.arange(len(route)), rows, straight[rows, 0] - route[rows])
+
+
+def _shaft(tangents: Array) -> bool:
+    return bool(np.abs(tangents[:, 2]).max() > 0.99)
+
+
+def clock_of(straight: Array) -> Array:
+    """Hours from 0 to 12: the crown is at 0 and 12, and the right wall at 3."""
+    return np.arctan2(-straight[..., 1], straight[..., 2]) * (6 / np.pi) % 12
+
+
+def clock_text(hours: float) -> str:
+    hour, minute = divmod(round(60 * hours), 60)
+    return f"{(hour - 1) % 12 + 1}:{minute:02}"
