@@ -38,4 +38,5 @@ map:
   voxel: 0.08
 node:
   out: ~/.ros/tunnel_slam
+  map: ''
   publish_odom_tf: true

@@ -1,5 +1,3 @@
-import json
-from pathlib import Path
 from types import SimpleNamespace as Message
 
 import numpy as np
@@ -7,11 +5,10 @@ import open3d as o3d
 import pytest
 
 from tunnel_slam.errors import InputError
-from tunnel_slam.formats import clouds, maps
+from tunnel_slam.formats import clouds
 from tunnel_slam.formats.atomic import atomic
 from tunnel_slam.formats.static_tf import StaticTree
 from tunnel_slam.geometry import from_vector, invert, to_quaternion
-from tunnel_slam.mapping.keyframe_map import KeyframeMap, Submap
 
 STAMP_NS = 1_750_000_000_250_000_000
 
@@ -73,23 +70,6 @@ def test_scans_come_in_natural_order(tmp_path, names):
         (tmp_path / f"{name}.pcd").touch()
     (tmp_path / "poses.txt").touch()
     assert [path.stem for path in clouds.scan_files(tmp_path)] == names
-
-
-def test_a_map_reopens_whole_and_a_newer_one_is_refused(tmp_path):
-    cloud, pose = np.random.default_rng(3).uniform(3, 40, (200, 4)), from_vector(np.arange(6.0))
-    maps.write_map(tmp_path / "map", KeyframeMap([Submap.of(STAMP_NS, cloud, 5.0, 0.01)], [pose]))
-    reopened = maps.read_map(tmp_path / "map")
-    assert reopened.submaps[0].stamp_ns == STAMP_NS
-    assert np.allclose(reopened.submaps[0].cloud(np.eye(4)), cloud, atol=0.02)
-    assert (reopened.poses[0] == pose).all()
-    (tmp_path / "map" / maps.INDEX).write_text(json.dumps({"version": maps.FORMAT_VERSION + 1}))
-    with pytest.raises(InputError, match="newer"):
-        maps.read_map(tmp_path / "map")
-
-
-def test_a_map_of_format_1_opens():
-    cloud = maps.read_map(Path(__file__).parent / "stored" / "map_v1").merged(0.01)
-    assert np.allclose(cloud, [[9, 23, 33, 40], [15, 26, 37, 80]], atol=0.001)
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

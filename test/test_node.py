@@ -3,20 +3,25 @@
 import importlib.util
 import json
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace as Message
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
 import yaml
 from helpers import assert_one_line, worst_error
+from helpers import play as track
 
+from tunnel_slam.formats.maps import write_map
 from tunnel_slam.formats.trajectories import read_trajectory
-from tunnel_slam.geometry import from_quaternion, rigid, separation
+from tunnel_slam.geometry import from_quaternion, invert, rigid, separation
 from tunnel_slam.ros.inbox import CLOUD_DEPTH, Inbox
 from tunnel_slam.sensors import Trajectory
 from tunnel_slam.simulation.drive import Drive
 from tunnel_slam.simulation.motion import DriveSpec
+from tunnel_slam.simulation.trial import Trial
 from tunnel_slam.simulation.tunnel import coripe_like
 
 ROOT = Path(__file__).parent.parent
@@ -44,7 +49,7 @@ def trajectory(entries):
 @pytest.fixture(scope="module")
 def live(demo, tmp_path_factory):
     out = tmp_path_factory.mktemp("node")
-    return out, play(demo[0] / "bag", out, "--views")
+    return out, play(demo[0] / "bag", out, "--views", "--services")
 
 
 def test_odometry_and_tf_match_the_offline_run(demo, live):
@@ -84,6 +89,42 @@ def test_the_node_shows_its_work_and_saves_it(demo, live):
         "bag"
     }
     assert json.loads((folder / "summary.json").read_text())["factors"]["registrar"] > 0
+
+
+def test_the_services_save_the_map_and_end_the_run(live):
+    out, heard = live
+    (folder,) = (path for path in out.iterdir() if path.is_dir())
+    keyframes = json.loads((folder / "summary.json").read_text())["keyframes"]
+    assert heard["services"] == [
+        ["save", True, str(folder / "map"), ["map", "odometry.partial.tum"], keyframes],
+        ["reset", True, str(folder), sorted(path.name for path in folder.iterdir()), keyframes],
+        ["save", False, ANY, ANY, keyframes],
+    ]
+
+
+def test_in_a_saved_map_it_gives_no_pose_there_until_it_is_sure(tmp_path):
+    tunnel = replace(coripe_like(109), length=12.0)
+    first = Drive(
+        tunnel, DriveSpec(12.0, 4.0, moving_start=True), None, None, lidar_size=(64, 1024)
+    )
+    mapped = Trial(first, track((reading for _, reading in first.readings()), first.rig))
+    write_map(tmp_path / "saved", mapped.result.map)
+    before = (tmp_path / "saved" / "map.json").read_bytes()
+    spec = DriveSpec(0.3, 0.2, visit=1, start=8.0, against=True)  # too short to find its own way
+    drive = Drive(tunnel, spec, None, None, lidar_size=(64, 1024))
+    drive.record(tmp_path / "bag")
+    options = "--map", tmp_path / "saved", "--views", "--initial-pose", "9.5", "0.5", "2.9"
+    heard = play(tmp_path / "bag", tmp_path, *options)
+    to_odom, odometry = trajectory(heard["map>odom"]), trajectory(heard["odometry"])
+    assert len(odometry.poses) == len(heard["sent_at"]) == len(heard["odom>base_link"])
+    assert to_odom.stamps_ns[0] > odometry.stamps_ns[4]
+    assert "NOT LOCALISED" in heard["status"][0]
+    assert heard["map"][0] > 100_000
+    stamps = mapped.result.trajectory.stamps_ns
+    map_from_world = mapped.result.trajectory.poses[-9] @ invert(first.truth(stamps).poses[-9])
+    true = map_from_world @ drive.truth(odometry.stamps_ns).poses[-1]
+    assert separation(to_odom.poses[-1] @ odometry.poses[-1], true)[0] < 0.05
+    assert (tmp_path / "saved" / "map.json").read_bytes() == before
 
 
 def test_rviz_shows_what_the_node_publishes(live):
@@ -126,7 +167,7 @@ def test_a_backlog_drops_the_oldest_clouds_and_gaps_are_counted():
     for second in seconds:
         inbox.put_cloud(Message(header=Message(stamp=Message(sec=second, nanosec=0))))
     inbox.close()
-    assert [cloud.message.header.stamp.sec for cloud, _ in iter(inbox.take, None)] == seconds[3:]
+    assert [cloud.message.header.stamp.sec for cloud in inbox] == seconds[3:]
     assert (inbox.dropped, inbox.missing) == (3, 2)
 
 
@@ -141,4 +182,4 @@ def test_the_launch_files_declare_their_arguments(name, own):
     declared = {
         argument.name for argument in module.generate_launch_description().get_launch_arguments()
     }
-    assert declared == {"config", "out", "rviz", "record"} | own
+    assert declared == {"config", "map", "out", "rviz", "record"} | own

@@ -1,6 +1,7 @@
 """Public recordings; docs/benchmarks.md credits them."""
 
 import csv
+import json
 
 import cv2
 import numpy as np
@@ -90,12 +91,13 @@ def test_kitti_camera_and_lidar_agree_at_every_step(data, tmp_path):
     assert max(float(row["camera_gap"]) for row in rows[1:]) <= 0.05
 
 
-def test_nclt_is_tracked_across_its_jump(data, command, tmp_path):
+def test_nclt_is_tracked_across_its_jump_and_its_loop_is_closed(data, command, tmp_path):
     assert command("run", data / "nclt" / "scans", "--out", tmp_path).returncode == 0
     trajectory = read_trajectory(tmp_path / "trajectory.tum")
     truth = np.loadtxt(data / "nclt" / "poses.txt").reshape(-1, 3, 4)[:, :, 3]
     assert len(trajectory.poses) == len(truth)
+    assert json.loads((tmp_path / "summary.json").read_text())["factors"]["loop"] >= 3
     assert (
         score(trajectory, PrismTrack(trajectory.stamps_ns, truth), offset=0.0).figures["ate_rmse"]
-        <= 1.5
+        <= 0.9
     )

@@ -110,6 +110,7 @@ class Node(Group):
     out: str = Field(
         "~/.ros/tunnel_slam", min_length=1, description="Each run gets a dated folder in here."
     )
+    map: str = Field("", description="A saved map to localise in. Empty: make a new one.")
     publish_odom_tf: bool = Field(
         True, description="False if the robot publishes `odom` -> `base_link` itself."
     )

@@ -5,6 +5,7 @@ Run it with the Python of .venv-ros, through isolated.sh.
 
 import argparse
 import json
+import math
 import os
 import signal
 import subprocess
@@ -15,13 +16,14 @@ from pathlib import Path
 
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
-from geometry_msgs.msg import TransformStamped
+from geometry_msgs.msg import PoseWithCovarianceStamped, TransformStamped
 from nav_msgs.msg import Odometry
 from nav_msgs.msg import Path as PathMessage
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rosbags.highlevel import AnyReader
 from sensor_msgs.msg import CameraInfo, Image, Imu, PointCloud2
+from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
 from visualization_msgs.msg import Marker
 
@@ -89,6 +91,26 @@ class Listener:
         self.heard[name].append(len(message.poses) if name == "path" else message.width)
 
 
+def click(x, y, yaw):
+    message = PoseWithCovarianceStamped()
+    message.header.frame_id, pose = "map", message.pose.pose
+    pose.position.x, pose.position.y = x, y
+    pose.orientation.z, pose.orientation.w = math.sin(yaw / 2), math.cos(yaw / 2)
+    return message
+
+
+def call(node, name, spin, out):
+    """The answer, and what the run's folder then holds."""
+    client = node.create_client(Trigger, f"/tunnel_slam/{name}")
+    client.wait_for_service(20)
+    answer = client.call_async(Trigger.Request())
+    spin(answer.done, 60)
+    (index,) = out.glob("*/map/map.json")
+    files = sorted(path.name for path in index.parents[1].iterdir())
+    keyframes = len(json.loads(index.read_text())["keyframes"])
+    return [name, answer.result().success, answer.result().message, files, keyframes]
+
+
 def play(options, slam):
     node, executor = rclpy.create_node("player"), SingleThreadedExecutor()
     executor.add_node(node)
@@ -102,6 +124,7 @@ def play(options, slam):
     }
     latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
     publishers["/tf_static"] = node.create_publisher(TFMessage, "/tf_static", latched)
+    publishers["/initialpose"] = node.create_publisher(PoseWithCovarianceStamped, "/initialpose", 1)
     robot_tf, listener = node.create_publisher(TFMessage, "/tf", 100), Listener(node, options.views)
     answers, sent_at = listener.heard["odometry"], []
 
@@ -131,8 +154,14 @@ def play(options, slam):
                 sent_at.append(time.monotonic())
                 if not options.speed:
                     spin(lambda: len(answers) == len(sent_at), 20)
+                if options.initial_pose and len(sent_at) == 5:
+                    publishers["/initialpose"].publish(click(*options.initial_pose))
+                if options.initial_pose and len(sent_at) >= 5 and "map>odom" not in listener.heard:
+                    spin(lambda: False, 0.4)
     spin(lambda: len(answers) == len(sent_at), 5)
     spin(lambda: False, 1.2)  # for the last diagnostics
+    for name in ("save", "reset", "save") if options.services else ():
+        listener.heard["services"].append(call(node, name, spin, options.out))
     offers = node.get_publisher_names_and_types_by_node("tunnel_slam", "/")
     published = {
         t: [kinds[0], node.get_publishers_info_by_topic(t)[0].qos_profile.reliability.name]
@@ -149,8 +178,10 @@ def main():
     parser.add_argument(
         "--reliable", action="store_true", help="else best effort, with our profile"
     )
-    for flag in ("--profile", "--views", "--lidar-only", "--robot-odometry"):
+    for flag in ("--profile", "--views", "--lidar-only", "--robot-odometry", "--services"):
         parser.add_argument(flag, action="store_true")
+    parser.add_argument("--map")
+    parser.add_argument("--initial-pose", type=float, nargs=3, help="x, y, yaw; after five clouds")
     options = parser.parse_args()
     if options.profile or not options.reliable:
         os.environ["FASTDDS_DEFAULT_PROFILES_FILE"] = str(PROFILE)
@@ -160,6 +191,7 @@ def main():
         "-p",
         f"node.publish_odom_tf:={not options.robot_odometry}",
     ]
+    parameters += ["-p", f"node.map:={options.map}"] if options.map else []
     rclpy.init()
     with subprocess.Popen(
         [sys.executable, "-m", "tunnel_slam.ros.main", "--ros-args", *parameters]

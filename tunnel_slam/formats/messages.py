@@ -34,6 +34,14 @@ def transform_of(stamped: Any) -> Array:
     return rigid(from_quaternion([*xyz(turn), turn.w]), xyz(stamped.transform.translation))
 
 
+def pose_of(pose: Any) -> Array | None:
+    """Of a Pose; None if it is not one."""
+    with np.errstate(invalid="ignore"):
+        turn = from_quaternion([*xyz(pose.orientation), pose.orientation.w])
+    matrix = rigid(turn, xyz(pose.position))
+    return matrix if np.isfinite(matrix).all() else None
+
+
 def _fields(cloud: Any, names: tuple[str, ...]) -> Iterator[Array]:
     """A view of each of these fields that the cloud has, with a row a beam if it is organised."""
     by_name = {field.name.lower(): field for field in cloud.fields}

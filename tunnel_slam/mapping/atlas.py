@@ -107,11 +107,12 @@ class Atlas:
 
     def as_it_stands(self, graph: Smoother) -> KeyframeMap:
         """Up to the last match as the loops have it, and from there on by odometry."""
-        correction = np.eye(4) if self.correction is None else self.correction
+        if (correction := self.correction) is None:
+            return KeyframeMap([], [])
         solved = bisect_right(self._nodes, self._anchored_at) if self._anchored_at else 0
         poses = self._revisits.own.poses[:solved] if isinstance(self._revisits, Loops) else []
         poses += [correction @ graph.pose(node) for node in self._nodes[len(poses) :]]
-        return KeyframeMap(list(self._submaps), poses)
+        return replace(self.saved or KeyframeMap([], []), submaps=list(self._submaps), poses=poses)
 
     def wait(self, graph: Smoother) -> None:
         self._take(graph, waiting=0)

@@ -17,7 +17,8 @@ from tunnel_slam.tracking.unorganised import NearestSurface, unorganised_frame
 SPARSE, MOST_NEIGHBOURS = 12_000, 8  # points; keyframes
 LEAST_SUPPORT = 0.25
 LEAST_SIGMAS = np.repeat([0.0005, 0.002], 3)
-REPEAT = 0.3  # metres; no pattern repeats within less
+LOOSE_TURN, FORESEEN_TURN = 0.005, 0.05  # radians
+REPEAT = 0.3  # metres; a search must be this much wider than its leeway, to show repeats
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,27 +69,39 @@ class Match:
 Registrar = Callable[[Place, Place, Array], list[Array]]
 
 
-def refined(new: Place, known: Place, start: Array, leeway: float) -> Match | None:
-    """A dense fit from a start that is right to within `leeway` metres."""
+def _refined(new: Place, known: Place, start: Array, leeway: float) -> Match | None:
     found = align(new.frame, known.surface, start, 1.5 * new.tolerance, leeway + REPEAT)
     if found is None or not found.proved or found.support < LEAST_SUPPORT:
         return None
     distance, turn = separation(found.transform, start)
-    if distance > (leeway if found.unique or not found.free_axis else min(leeway, REPEAT)):
+    repeats = found.free_axis and not found.unique
+    loose = np.linalg.eigvalsh(found.covariance[:3, :3])[-1] > LOOSE_TURN**2
+    if distance > leeway or (repeats and leeway > 2 * REPEAT) or turn > FORESEEN_TURN or loose:
         return None
     covariance = found.covariance + np.diag(LEAST_SIGMAS**2)
-    return Match(known.index, new.index, found.transform, covariance) if turn < 0.05 else None
+    return Match(known.index, new.index, found.transform, covariance)
 
 
 def registered(
     new: Place,
     known: Place,
-    guess: Array,
-    registrar: Registrar,
+    guesses: list[Array],
     possible: Callable[[Array], bool] | None = None,
 ) -> Match | None:
     """The one pose that the clouds single out, if need be among those that are `possible`."""
-    verdict = verify(new, known, [*registrar(new, known, guess), guess], possible)
+    verdict = verify(new, known, guesses, possible)
     if verdict.reason or (possible and not possible(verdict.transform)):
         return None
-    return refined(new, known, verdict.transform, 1.5 * new.tolerance)
+    return _refined(new, known, verdict.transform, new.tolerance / 2) or Match(
+        known.index, new.index, verdict.transform, verdict.covariance
+    )
+
+
+def followed(new: Place, known: Place, start: Array, leeway: float) -> Match | None:
+    """From a start that is right to within `leeway` metres. The verifier sees fainter stains."""
+
+    def near(pose: Array) -> bool:
+        distance, turn = separation(pose, start)
+        return distance < leeway and turn < FORESEEN_TURN
+
+    return _refined(new, known, start, leeway) or registered(new, known, [start], near)

@@ -16,7 +16,7 @@ from tunnel_slam.geometry import Array, invert, separation
 from tunnel_slam.graph.pose_graph import Chain, Tie, solve
 from tunnel_slam.mapping.fingerprints import Fingerprints
 from tunnel_slam.mapping.keyframe_map import KeyframeMap, Submap
-from tunnel_slam.mapping.places import Match, Place, Registrar, refined, registered
+from tunnel_slam.mapping.places import REPEAT, Match, Place, Registrar, followed, registered
 
 AGREEING = 3  # keyframes
 MEMORY = 12  # keyframes for which a match waits for others
@@ -60,7 +60,7 @@ class Revisits(ABC):
         self._fingerprints = Fingerprints(self._known)
         self._steps: list[Step] = []
         self._waiting: list[Match] = []
-        self._locked = False
+        self._locked, self._needed = False, AGREEING
         self._misses = self._tried = 0
 
     def replace(self, index: int, submap: Submap) -> None:
@@ -119,10 +119,6 @@ class Revisits(ABC):
         agreeing = list(filter(agrees, self._waiting))
         return agreeing if len(agreeing) >= max(self._needed, len(self._waiting) - 1) else []
 
-    @property
-    def _needed(self) -> int:
-        return AGREEING
-
     def _distances(self, position: Array, indices: Array | range) -> Array:
         poses = self._known.poses
         places = np.array([poses[k][:3, 3] for k in indices]).reshape(-1, 3)
@@ -140,7 +136,12 @@ class Revisits(ABC):
         if leeway > NEARBY / 2:
             self._locked = False
             return None
-        return refined(new, *self._nearest(self._pose_by(last, new.index), candidates), leeway)
+        return followed(new, *self._nearest(self._pose_by(last, new.index), candidates), leeway)
+
+    def _register(
+        self, new: Place, known: Place, guess: Array, possible: Callable[[Array], bool] | None
+    ) -> Match | None:
+        return registered(new, known, [*self._registrar(new, known, guess), guess], possible)
 
     def _recognise(
         self, new: Place, candidates: Array, possible: Callable[[int, Array], bool] | None
@@ -149,7 +150,7 @@ class Revisits(ABC):
 
         def attempt(index: int, guess: Array) -> Match | None:
             allowed = (lambda pose: possible(index, pose)) if possible else None
-            return registered(new, Place.of(self._known, index), guess, self._registrar, allowed)
+            return self._register(new, Place.of(self._known, index), guess, allowed)
 
         if not (answers := self._fingerprints.likest(self.own, new.index, candidates.tolist())):
             return None
@@ -194,7 +195,7 @@ class Loops(Revisits):
                 doubts[last.known] - doubts[known]
             )
             between = np.minimum(between, around)
-        return 0.3 + 3 * between
+        return 0.2 + 3 * between
 
     def _candidates(self, index: int) -> Array:
         step = self._steps[index]
@@ -213,7 +214,10 @@ class Loops(Revisits):
         if new.in_tunnel and self._leeway(candidates, new.index).max() > NEARBY:
             return self._recognise(new, candidates, possible)
         known, guess = self._nearest(pose, candidates)
-        return registered(new, known, guess, self._registrar, lambda p: possible(known.index, p))
+        match = self._register(new, known, guess, lambda pose: possible(known.index, pose))
+        leeway = float(self._leeway(np.array(known.index), new.index))
+        # Like fixtures single out no place, but the odometry may leave only one of them.
+        return match or (followed(new, known, guess, leeway) if leeway < 2 * REPEAT else None)
 
     def ties(self, nodes: list[int] | range) -> list[Tie]:
         return [
@@ -245,16 +249,6 @@ class Localiser(Revisits):
         self._hint, self._locked, self._misses, self._waiting = Anchor(keyframe, pose), False, 0, []
         return self._try(keyframe)
 
-    def _hinted(self, index: int) -> Array | None:
-        if self._hint is None or index > self._hint.keyframe + 2 * MEMORY:
-            return None
-        return self._hint.pose @ invert(self.own.poses[self._hint.keyframe]) @ self.own.poses[index]
-
-    @property
-    def _needed(self) -> int:
-        """A parked robot has but one keyframe, and the hint stands for the others."""
-        return 1 if self._hinted(len(self._steps) - 1) is not None else AGREEING
-
     def _candidates(self, index: int) -> Array:
         everywhere = np.arange(len(self._known.poses))
         if not self._locked:
@@ -263,17 +257,26 @@ class Localiser(Revisits):
         return everywhere[distances < 2 * self._steps[index].reach]
 
     def _search(self, new: Place, candidates: Array) -> Match | None:
-        if (hinted := self._hinted(new.index)) is None:
-            return self._recognise(new, candidates, None)
-        flat = self._distances(hinted[:3, 3], candidates)
-        hinted[2, 3] = self._known.poses[int(np.argmin(flat))][2, 3]  # a click has no height
+        match = self._near_hint(new, candidates)
+        # A parked robot has but one keyframe, and the hint stands for the others.
+        self._needed = 1 if match else AGREEING
+        return match or self._recognise(new, candidates, None)
+
+    def _near_hint(self, new: Place, candidates: Array) -> Match | None:
+        hint, poses = self._hint, self.own.poses
+        if hint is None or new.index > hint.keyframe + MEMORY:
+            return None
+        hinted = hint.pose @ invert(poses[hint.keyframe]) @ poses[new.index]
+        places = np.array(self._known.poses)[:, :3, 3]
+        nearest = np.argmin(np.linalg.norm(places[:, :2] - hinted[:2, 3], axis=1))
+        hinted[2, 3] = places[nearest, 2]  # a click has no height
         known, guess = self._nearest(hinted, candidates)
 
         def possible(known_from_new: Array) -> bool:
             distance, turn = separation(known_from_new, guess)
             return distance < HINT_REACH and turn < math.pi / 2
 
-        return registered(new, known, guess, self._registrar, possible)
+        return self._register(new, known, guess, possible)
 
     def ties(self, nodes: list[int] | range) -> list[Tie]:
         return [

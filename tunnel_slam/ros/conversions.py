@@ -63,11 +63,14 @@ def odometry(estimate: Estimate, frame_from_base: Array, frame: str, base: str) 
 def status(estimate: Estimate, frame: str) -> Any:
     """A label above the robot: what holds the axis, and how well; red if nothing does."""
     held_by = ", ".join(estimate.held_by) or "NOTHING HOLDS THE AXIS"
-    red, green, blue = (1.0, 0.3, 0.1) if estimate.degenerate else (0.3, 0.9, 0.6)
+    place = estimate.pose[:3, 3] if estimate.localised else np.zeros(3)
+    held_by = held_by if estimate.localised else "NOT LOCALISED"
+    good = estimate.localised and not estimate.degenerate
+    red, green, blue = (0.3, 0.9, 0.6) if good else (1.0, 0.3, 0.1)
     return Marker(
         header=header(estimate.stamp_ns, frame),
         type=Marker.TEXT_VIEW_FACING,
-        pose=pose(rigid(None, estimate.pose[:3, 3] + [0, 0, 2.5])),
+        pose=pose(rigid(None, np.add(place, [0, 0, 2.5]))),
         scale=Vector3(z=0.4),
         color=ColorRGBA(r=red, g=green, b=blue, a=1.0),
         text=f"{held_by}\nsigma along {estimate.sigma_along:.3f} m",

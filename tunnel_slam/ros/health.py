@@ -30,7 +30,6 @@ class Health:
         self, node: Node, inbox: Inbox, clouds: MatchedSubscription, topics: Topics
     ) -> None:
         self.estimate: Estimate | None = None
-        self.disk_problem = ""
         self._findings: list[str] = []
         self._facts: dict[str, str] = {}
         self._topics, self._review_due, self._logged_cues = topics, 0.0, ""
@@ -40,12 +39,13 @@ class Health:
         self._silent, self._published = 0, False
         self._logged: list[str] = []
 
-    def review(self, feed: Feed) -> None:
+    def review(self, feed: Feed, disk_problem: str) -> None:
         """From the tracking thread, which alone may read the feed."""
         if time.monotonic() < self._review_due:
             return
         self._review_due, intake = time.monotonic() + REVIEW_PERIOD, feed.intake
         self._findings = intake.problems() + suspicions(intake) + feed.slam.warnings
+        self._findings += [disk_problem] * bool(disk_problem)
         self._facts = inventory(intake, self._topics, feed.slam.settings)
         if feed.clock.tally["messages"] >= SETTLED and self._facts["cues"] != self._logged_cues:
             self._logged_cues = self._facts["cues"]
@@ -86,7 +86,9 @@ class Health:
             found.append("the scans cannot be registered; the pose is a prediction")
         elif self.estimate and self.estimate.degenerate:
             found.append("nothing but prediction holds the axis")
-        return found + self._findings + [self.disk_problem] * bool(self.disk_problem)
+        if self.estimate and not self.estimate.localised:
+            found.append("not localised in the saved map; drive on, or give /initialpose")
+        return found + self._findings
 
     def report(self) -> None:
         problems, inbox, estimate = self._problems(), self._inbox, self.estimate
@@ -104,6 +106,7 @@ class Health:
             values |= {
                 "sigma_along": f"{estimate.sigma_along:.4f}",
                 "degenerate": int(estimate.degenerate),
+                "localised": int(estimate.localised),
                 "held_by": " ".join(estimate.held_by),
             }
         status = DiagnosticStatus(

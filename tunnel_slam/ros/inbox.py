@@ -2,6 +2,9 @@
 
 import time
 from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from itertools import chain
 from threading import Condition
 from typing import Any, NamedTuple
 
@@ -9,7 +12,7 @@ from tunnel_slam.formats.messages import stamp_of
 from tunnel_slam.inputs.intake import DEPTHS
 from tunnel_slam.sensors import SECOND_NS
 
-LATCHED = {"static_transforms": 1000, "camera_info": 1}
+LATCHED = {"static_transforms": 1000, "camera_info": 1, "hint": 1}
 CLOUD_DEPTH = 10
 IMU_WAIT = 0.04  # seconds
 IMU_LEAD_NS = 80_000_000  # most of a sweep
@@ -31,6 +34,7 @@ class Inbox:
         self._others: dict[str, deque[Letter]] = {
             kind: deque(maxlen=depth) for kind, depth in (DEPTHS | LATCHED).items()
         }
+        self._orders: list[Letter] = []
         self._intervals: deque[int] = deque(maxlen=15)
         self._cloud_ns: int | None = None
         self._imu_ns: int | None = None
@@ -52,6 +56,13 @@ class Inbox:
             self.dropped += len(self._clouds) == CLOUD_DEPTH
             self._clouds.append(Letter("points", time.time_ns(), message))
             self._changed.notify()
+
+    def order(self, kind: str) -> "Future[str]":
+        outcome: Future[str] = Future()
+        with self._changed:
+            self._orders.append(Letter(kind, 0, outcome))
+            self._changed.notify()
+        return outcome
 
     def _count_missing(self, stamp_ns: int) -> None:
         if (
@@ -80,14 +91,18 @@ class Inbox:
             return True
         return not -SECOND_NS < self._imu_ns - stamp_of(self._clouds[0].message) < IMU_LEAD_NS
 
-    def take(self) -> tuple[Letter, list[Letter]] | None:
-        """Wait for the next cloud, and all else that came so far. None once closed and empty."""
+    def _take(self) -> list[Letter]:
+        """Wait for an order, or for the next cloud after all else that came. Empty once closed."""
         with self._changed:
-            self._changed.wait_for(lambda: self._clouds or self._closed)
-            if not self._clouds:
-                return None
+            self._changed.wait_for(lambda: self._clouds or self._orders or self._closed)
+            if self._orders or not self._clouds:
+                orders, self._orders = self._orders, []
+                return orders
             self._changed.wait_for(self._imu_caught_up, IMU_WAIT)
             others = [letter for queue in self._others.values() for letter in queue]
             for queue in self._others.values():
                 queue.clear()
-            return self._clouds.popleft(), others
+            return [*others, self._clouds.popleft()]
+
+    def __iter__(self) -> Iterator[Letter]:
+        return chain.from_iterable(iter(self._take, []))

@@ -29,6 +29,7 @@ def common_setup() -> list[Any]:
     arguments = (
         ("config", _shared("config/tunnel_slam.yaml"), "A YAML file of settings."),
         ("out", "", "Where results and recordings go. Default: the setting node.out."),
+        ("map", "", "A saved map to localise in."),
         ("rviz", "false", "Start RViz."),
         ("record", "false", "Record the inputs, and the total station, into a bag."),
     )
@@ -48,6 +49,8 @@ def processes(context: Any, simulated_time: bool) -> list[Any]:
         "node.out", "~/.ros/tunnel_slam"
     )
     out = Path(out).expanduser().resolve()
+    if saved := LaunchConfiguration("map").perform(context):
+        values["node.map"] = str(Path(saved).expanduser().resolve())
     # ROS refuses a list that mixes 0 and 0.5, as a mounting may.
     values = {k: " ".join(map(str, v)) if isinstance(v, list) else v for k, v in values.items()}
     # colcon ties the executable to its own Python, which lacks the environment's packages.

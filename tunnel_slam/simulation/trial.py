@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from tunnel_slam.evaluation.score import score
-from tunnel_slam.geometry import Array, invert
+from tunnel_slam.geometry import Array, invert, separation
+from tunnel_slam.pointops import Neighbours
 from tunnel_slam.results import Result
-from tunnel_slam.sensors import Image, ImuSample, Scan, WheelSample
+from tunnel_slam.sensors import Image, ImuSample, Scan, Trajectory, WheelSample
 from tunnel_slam.simulation.drive import Drive, Reading
 from tunnel_slam.slam import Slam
 from tunnel_slam.tracking.shading import Preparer
@@ -78,6 +79,31 @@ class Trial:
         rows = still & (halts == np.bincount(halts[still]).argmax())
         tracks = (t.positions[1:][rows] for t in (self.result.trajectory, self.result.odometry))
         return max(float(np.linalg.norm(track - track[0], axis=1).max()) for track in tracks)
+
+    def end_error(self, trajectory: Trajectory) -> float:
+        """Of the last position, seen from the first pose."""
+        first, last = trajectory.poses[[0, -1]]
+        return separation(invert(first) @ last, self._truth[-1])[0]
+
+    @cached_property
+    def _true_poses(self) -> Array:
+        return self.drive.truth(self.result.odometry.stamps_ns).poses
+
+    @property
+    def driven_unlocalised(self) -> float:
+        """Metres before the first pose in a saved map."""
+        first = int(np.argmax([estimate.localised for estimate in self.result.estimates]))
+        return separation(self._true_poses[0], self._true_poses[first])[0]
+
+    def errors_in_map_of(self, earlier: "Trial") -> tuple[Array, Array]:
+        """Of the poses given at the time, and at the end. The map's own drift does not count."""
+        ours, theirs = self._true_poses, earlier._true_poses
+        nearest = Neighbours(theirs[:, :3, 3]).query(ours[:, :3, 3])[:, 0]
+        map_from_world = earlier.result.trajectory.poses[nearest] @ np.linalg.inv(theirs[nearest])
+        true = (map_from_world @ ours)[:, :3, 3]
+        live = np.linalg.norm([e.pose[:3, 3] for e in self.result.estimates] - true, axis=1)
+        final = self.result.trajectory.positions - true[self.result.localised]
+        return live[np.isfinite(live)], np.linalg.norm(final, axis=1)
 
     def blank_rows(self, margin: float) -> Array:
         """The scans that are at least `margin` metres inside the tunnel's bare stretch."""
