@@ -41,4 +41,5 @@ chainage:
   falling: false
 node:
   out: ~/.ros/tunnel_slam
+  map: ''
   publish_odom_tf: true
