@@ -11,6 +11,7 @@ demo: install
 	.venv/bin/tunnel-slam demo
 
 test: .venv/testable .venv-ros/ready
+	@command -v chromium >/dev/null || scripts/system_packages.sh chromium
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy

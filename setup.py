@@ -52,6 +52,7 @@ setup(
             "hypothesis",
             "mcap",
             "mypy",
+            "playwright",
             "pytest",
             "pytest-xdist",
             "ruff",

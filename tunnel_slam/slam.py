@@ -64,7 +64,7 @@ class Slam:
         self._prepare = Preparer()
         self._motion = MotionModel(self.rig)
         self._camera = Watch(self.rig)
-        self._images = ImageLog(self.rig)
+        self.images = ImageLog(self.rig)
         self._wheels = Wheels(self.rig)
         self._standstill = Standstill()
         self._footing = Footing()
@@ -102,7 +102,7 @@ class Slam:
         if self.settings.camera.enabled:
             self.counts["images"] += 1
             self._camera.add(image)
-            self._images.add(image)
+            self.images.add(image)
 
     def add_scan(self, scan: Scan | PreparedScan) -> Estimate | None:
         """The pose at the scan's end; None for an empty or out-of-order scan, which is counted."""
@@ -267,7 +267,7 @@ class Slam:
     def _publish(self, sweep: Sweep, reference: int, evidence: Evidence) -> Estimate:
         self.sweep = sweep
         self.counts[f"{evidence.tracking}_scans"] += 1
-        self._images.add_sweep(sweep, evidence.inertial)
+        self.images.add_sweep(sweep, evidence.inertial)
         estimate = self._logbook.enter(self._graph, sweep, reference, evidence)
         self._estimates.append(self._atlas.in_map(estimate, self._graph))
         return self._estimates[-1]
@@ -332,7 +332,7 @@ class Slam:
             summary,
             end.localised,
             end.chainage,
-            self._images.placed(end, sigmas, learnt, earlier_ns),
+            self.images.placed(end, sigmas, learnt, earlier_ns),
             atlas.saved,
         )
 

@@ -15,9 +15,16 @@ from tunnel_slam.inspection.pictures import HOURS, STYLES, UNSEEN
 from tunnel_slam.pointops import evenly
 
 WIDEST = 3000  # pixels
+FRAMED = {
+    "showgrid": False,
+    "zeroline": False,
+    "showline": True,
+    "mirror": True,
+    "ticks": "outside",
+}
 MOST_CHANGES = 50
 VIEW_POINTS = 20_000
-VIEW_LENGTH = 2.6  # of the longest side, in the scene's units
+VIEW_LENGTH = 2.8  # the diagonal, in the scene's units
 
 
 def _shrunk(values: Array, step: int, keep_peaks: bool) -> Array:
@@ -27,8 +34,8 @@ def _shrunk(values: Array, step: int, keep_peaks: bool) -> Array:
     padded = np.pad(values, ((0, -len(values) % step), (0, 0)), constant_values=np.nan)
     groups = padded.reshape(-1, step, values.shape[1])
     if keep_peaks:
-        low, high = np.fmin.reduce(groups, 1), np.fmax.reduce(groups, 1)
-        return np.where(high > -low, high, low)
+        peaks = np.nan_to_num(np.abs(groups), nan=-1).argmax(1, keepdims=True)
+        return np.take_along_axis(groups, peaks, 1)[:, 0]
     counts = np.isfinite(groups).sum(1)
     return np.nansum(groups, 1) / np.where(counts, counts, np.nan)
 
@@ -56,11 +63,10 @@ def lining_plot(lining: Lining, layer: str) -> Plot:
     corners = np.array([lining.first, lining.last]), np.array([0, 12])
     traces = [trace_of("", *corners, "", "markers", marker=scale, hoverinfo="skip")]
     traces += [_rings(lining.changes)] if layer == "change" and lining.changes else []
-    clock = {"range": [12, 0], "tickvals": [0, 3, 6, 9, 12], "ticktext": HOURS, "automargin": True}
-    plot = plot_of(
-        style.title, traces, "chainage (m)", "clock", showgrid=False, zeroline=False, **clock
-    )
-    plot["layout"]["xaxis"] |= {"range": [lining.first, lining.last], "showgrid": False}
+    clock = {"range": [12, 0], "tickvals": [0, 3, 6, 9, 12], "ticktext": HOURS}
+    plot = plot_of(style.title, traces, "chainage (m)", "clock", **FRAMED, **clock)
+    plot["layout"]["xaxis"] |= {"range": [lining.first, lining.last], **FRAMED}
+    plot["layout"]["margin"] |= {"l": 100, "r": 130, "t": 10}  # so that the pictures line up
     place = {"x": lining.first, "y": 0, "sizex": CELL * step * levels.shape[1], "sizey": 12}
     source = "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
     image = {"source": source, "xref": "x", "yref": "y", "sizing": "stretch", "layer": "below"}
@@ -117,9 +123,11 @@ def view_plot(cloud: Array, track: Array, colour: str) -> Plot:
         trace("map", cloud[:, :3], mode="markers", marker=dots),
         trace("estimate", track, mode="lines", line={"color": colour, "width": 6}),
     ]
-    sides = VIEW_LENGTH * (high - low) / (high - low).max()
+    sides = VIEW_LENGTH * (high - low) / np.linalg.norm(high - low)
     scene = {f"{n}axis": _axis(n, low[k], high[k], origin[k]) for k, n in enumerate("xyz")}
     scene["aspectratio"] = dict(zip("xyz", sides.tolist(), strict=True))
-    scene["camera"] = {"eye": {"x": -1.1, "y": -1.5, "z": 0.8}}
+    way = (track[np.linalg.norm(track - track[0], axis=1).argmax()] - track[0]) @ [1, 1j, 0]
+    eye = 1.7 * np.exp(1j * (np.angle(way) - 1.9))  # on the right, and a little behind
+    scene["camera"] = {"eye": {"x": eye.real, "y": eye.imag, "z": 0.7}}
     layout = {"scene": scene, "showlegend": False, "margin": dict.fromkeys("lrtb", 0)}
     return {"title": "The map in 3-D", "data": traces, "layout": layout, "wide": True}

@@ -55,7 +55,7 @@ class Run:
         if self.lining and self.lining.changes is not None:
             compared = np.isfinite(self.lining.layers["change"]).mean()
             found = len(self.lining.changes) or "none"
-            facts["changes"] = f"{found}, in the {compared:.0%} of the lining that was compared"
+            facts["changes"] = f"{found}, with {compared:.0%} of the lining compared"
         return facts
 
     def facts(self) -> dict[str, str]:

@@ -8,7 +8,6 @@ import cv2
 import numpy as np
 import PIL.Image
 
-from tunnel_slam.formats.atomic import atomic, write_text
 from tunnel_slam.formats.tables import INSPECTION, as_written, read_rows, table_text
 from tunnel_slam.formats.text import read_text
 from tunnel_slam.inspection.cells import CELL
@@ -20,15 +19,15 @@ CHANGE_COLUMNS = [field.name for field in fields(Change)]
 
 
 def write_lining(run: Path, lining: Lining) -> None:
+    """`run` is the scratch folder that `RunFolder` moves into place."""
     folder, parts = run / INSPECTION, sheets(lining.shape[0])
+    folder.mkdir(exist_ok=True)
     for layer, values in lining.layers.items():
-        with atomic(folder / f"{layer}.tif") as scratch:
-            PIL.Image.fromarray(np.ascontiguousarray(values.T)).save(scratch)
+        PIL.Image.fromarray(np.ascontiguousarray(values.T)).save(folder / f"{layer}.tif")
         for number, sheet in enumerate(parts, 1):
             name = f"{layer}-{number:03}.png" if len(parts) > 1 else f"{layer}.png"
             drawn = cv2.cvtColor(picture(lining, layer, sheet), cv2.COLOR_RGB2BGR)
-            with atomic(folder / name) as scratch:
-                scratch.write_bytes(cv2.imencode(".png", drawn)[1])
+            (folder / name).write_bytes(cv2.imencode(".png", drawn)[1])
     axes = {
         "layers": list(lining.layers),
         "left_chainage": lining.first,
@@ -36,13 +35,13 @@ def write_lining(run: Path, lining: Lining) -> None:
         "top_clock": 6,
         "hours_a_row": 12 / lining.shape[1],
     }
-    write_text(folder / AXES, json.dumps(axes, indent=2) + "\n")
+    (folder / AXES).write_text(json.dumps(axes, indent=2) + "\n")
     if lining.changes is not None:
         rows = (
             [number, *(f"{value:.3f}" for value in astuple(change))]
             for number, change in enumerate(lining.changes, 1)
         )
-        write_text(folder / CHANGES, table_text(["change", *CHANGE_COLUMNS], rows))
+        (folder / CHANGES).write_text(table_text(["change", *CHANGE_COLUMNS], rows))
 
 
 def read_lining(run: Path) -> Lining | None:

@@ -23,6 +23,8 @@ class Feed:
         """A usable cloud comes back, to be tracked once what belongs to it has been admitted."""
         if isinstance(arrival.content, InputError):
             self.slam.skip(COUNTED_AS.get(arrival.kind, "images"), str(arrival.content))
+            if arrival.kind == "image" and arrival.stamp_ns:
+                self.intake.unreadable_image(arrival.stamp_ns)
             return None
         scan = self.intake.admit(arrival)
         self.slam.counts["skipped_scans"] += arrival.kind == "points" and scan is None
@@ -36,6 +38,7 @@ class Feed:
                 self.slam.add_image(reading)
             else:
                 self.slam.add_wheels(reading)
+        self.slam.images.add_stamps(self.intake.unseen_images())
         return self.slam.add_scan(scan)
 
     @property

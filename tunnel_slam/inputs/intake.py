@@ -48,6 +48,7 @@ class Intake:
         self.force: Array | None = None  # the IMU's first readings, N x 3
         self._base, self._rectified = settings.frames.base, "image_rect" in image_topic
         self._waiting = {kind: deque[tuple[int, Any]](maxlen=n) for kind, n in DEPTHS.items()}
+        self._unseen: list[tuple[int, int]] = []  # time and stamp of images that are not passed on
         self._decode_wheels = messages.WheelDecoder()
         self._last_imu_ns: int | None = None
         self._mounted = False
@@ -88,6 +89,8 @@ class Intake:
             self._note_frame(arrival)
             if kind == "points":
                 return replace(content, scan=replace(content.scan, stamp_ns=time_ns))
+            if kind == "image" and len(waiting := self._waiting[kind]) == DEPTHS[kind]:
+                self._unseen.append((waiting[0][0], waiting[0][1].stamp_ns))
             self._waiting[kind].append((time_ns, content))
         return None
 
@@ -128,6 +131,16 @@ class Intake:
         for time_ns, image in zip(times, pictures, strict=True):
             if image.pixels.shape == self.image_shape:
                 yield Image(time_ns, image.pixels, image.stamp_ns)
+            else:
+                self._unseen.append((time_ns + self.timing.offsets_ns["image"], image.stamp_ns))
+
+    def unreadable_image(self, stamp_ns: int) -> None:
+        self._unseen.append((stamp_ns + self.timing.clocks["image"].shift_ns, stamp_ns))
+
+    def unseen_images(self) -> list[tuple[int, int]]:
+        """Since the last call: the time on the LiDAR's clock, and the stamp, of each."""
+        unseen, self._unseen = self._unseen, []
+        return [(time_ns - self.timing.offsets_ns["image"], own_ns) for time_ns, own_ns in unseen]
 
     def _mount(self) -> None:
         self.mountings.apply_to(self.rig)

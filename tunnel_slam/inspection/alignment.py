@@ -149,7 +149,7 @@ def find_centre_line(keyframes: KeyframeMap, route: Array, wanted: Chainage) -> 
     driven = CentreLine(table).of_route(route)
     driven -= driven[0]
     # The first drive's direction is that of its farthest point, whatever shunting came before.
-    if (driven[np.abs(driven).argmax()] < 0) != wanted.falling:
+    if (driven[np.abs(driven).argmax()] < -STEP) != wanted.falling:
         table = table[::-1] * [1, 1, 1, -1, 1]
     table[:, 3] += wanted.start - CentreLine(table).of_route(route)[0]
     return table

@@ -18,8 +18,7 @@ SIGHT = 20.0  # metres along the tunnel, up to which a keyframe's points count
 CLEAR_RANGE = 6.0  # metres; beyond it, a keyframe's error of attitude outweighs the noise
 SAME_SURFACE = 0.2  # metres along a radius
 LEAST_SPREAD, USUAL_SPREAD = 0.012, 0.01  # metres
-FINE = 1440  # directions of the usual section
-BLUR = 13  # of them
+BLUR = 13  # directions of the usual section
 
 
 class Unroller:
@@ -41,26 +40,31 @@ class Unroller:
         own = submap.points[::step] * np.float64(submap.unit)
         return self._line.straightened(apply(pose, own), pose[:3, 3]), own
 
-    def usual_radii(self) -> Array:
-        """The wall's distance from the line in `FINE` directions, clockwise from the floor."""
-        straight = np.vstack([self._straight(k, 3)[0] for k in evenly(self._inside, 10)])
-        straight = straight[
-            (straight[:, 0] > self._line.first) & (straight[:, 0] < self._line.last)
-        ]
+    def _near(self, first: float, last: float) -> Array:
+        return self._inside[(self.chainages > first - SIGHT) & (self.chainages < last + SIGHT)]
+
+    def usual_radii(self, first: float, last: float) -> Array:
+        """The wall's distance from the line in each of `DIRECTIONS`, clockwise from the floor."""
+        near = self._near(first, last)
+        clouds = [self._straight(k, 3)[0] for k in evenly(near if len(near) else self._inside, 10)]
+        straight = np.vstack(clouds)
         from_floor = straight[:, :0:-1] * [1, -1]
         seen, radii = outline(straight, turns(from_floor, DIRECTIONS), np.hypot(*from_floor.T))
-        radii = np.interp(np.arange(FINE) * DIRECTIONS / FINE, seen, radii, period=DIRECTIONS)
+        radii = np.interp(np.arange(DIRECTIONS), seen, radii, period=DIRECTIONS)
         return np.median([np.roll(radii, k - BLUR // 2) for k in range(BLUR)], axis=0)
 
     def views(self, first: float, last: float) -> Iterator[tuple[Array, Array, Array, float]]:
         """Of each keyframe near that stretch: its points twice, their shade, and its chainage."""
-        for index in self._inside[
-            np.abs(self.chainages - (first + last) / 2) < (last - first) / 2 + SIGHT
-        ]:
+        for index in self._near(first, last):
             shade = log_reflectivity(self._keyframes.submaps[index].reflectivity.astype(np.float32))
             straight, own = self._straight(index)
             shade = np.full(len(own), np.nan, np.float32) if shade is None else shade
             yield straight, own, shade, self._sensors[index, 0]
+
+
+def columns_for(radii: Array) -> int:
+    """A whole number an hour."""
+    return int(np.clip(12 * round(2 * np.pi * np.median(radii) / CELL / 12), 48, MOST_COLUMNS))
 
 
 @dataclass(frozen=True)
@@ -69,19 +73,14 @@ class Grid:
 
     first: float  # chainage at which the first row begins
     rows: int
+    columns: int
     usual: Array  # `Unroller.usual_radii`
-
-    @cached_property
-    def columns(self) -> int:
-        return int(
-            np.clip(12 * round(2 * np.pi * np.median(self.usual) / CELL / 12), 48, MOST_COLUMNS)
-        )
 
     @cached_property
     def radii(self) -> Array:
         """The usual one of each column."""
-        middles = (np.arange(self.columns) + 0.5) * FINE / self.columns - 0.5
-        return np.interp(middles, np.arange(FINE), self.usual).astype(np.float32)
+        middles = (np.arange(self.columns) + 0.5) * DIRECTIONS / self.columns - 0.5
+        return np.interp(middles, np.arange(DIRECTIONS), self.usual).astype(np.float32)
 
     @cached_property
     def facing(self) -> Array:

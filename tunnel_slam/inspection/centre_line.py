@@ -41,7 +41,7 @@ class CentreLine:
     """`table` has evenly spaced rows of x, y, z, rising chainage and the tunnel's half width."""
 
     def __init__(self, table: Array) -> None:
-        self.table, self.first, self.last = table, float(table[0, 3]), float(table[-1, 3])
+        self._table, self.first, self.last = table, float(table[0, 3]), float(table[-1, 3])
         self._step = (self.last - self.first) / (len(table) - 1)
         tangents = np.gradient(table[:, :3], axis=0)
         tangents /= np.linalg.norm(tangents, axis=1, keepdims=True)
@@ -59,7 +59,7 @@ class CentreLine:
 
     def holds(self, straight: Array) -> Array:
         """Which of these straightened points are in the tunnel."""
-        reach = np.interp(straight[:, 0], *self.table[:, 3:5].T, left=-np.inf, right=-np.inf)
+        reach = np.interp(straight[:, 0], self._table[:, 3], self._table[:, 4], -np.inf, -np.inf)
         return np.hypot(straight[:, 1], straight[:, 2]) < math.sqrt(2) * reach + ASIDE
 
     def of_route(self, positions: Array) -> Array:

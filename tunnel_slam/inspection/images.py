@@ -9,7 +9,7 @@ from tunnel_slam.results import PlacedImages
 from tunnel_slam.sensors import SECOND_NS, Image, Rig, Trajectory
 from tunnel_slam.tracking.deskew import KNOTS
 from tunnel_slam.tracking.keyframe import Sweep
-from tunnel_slam.vision.calibration import Calibration, jitter_of
+from tunnel_slam.vision.calibration import FIRST_SIGMAS, Calibration, jitter_of
 
 KEPT = slice(None, None, 2)  # of the knots of a sweep's motion
 OVERHANG = 0.15  # seconds from the nearest scan's end, up to which an image is placed
@@ -38,13 +38,17 @@ class ImageLog:
 
     def add(self, image: Image) -> None:
         own_ns = image.stamp_ns if image.header_ns is None else image.header_ns
-        self._stamps.append((own_ns, image.stamp_ns))
+        self._stamps.append((image.stamp_ns, own_ns))
         self._size = image.pixels.shape[1], image.pixels.shape[0]
+
+    def add_stamps(self, stamps: list[tuple[int, int]]) -> None:
+        """Of images whose pixels were not used: the time on the LiDAR's clock, and the header's."""
+        self._stamps += stamps
 
     def add_sweep(self, sweep: Sweep, inertial: bool) -> None:
         end = (sweep.scan.end_ns - sweep.scan.middle_ns) / SECOND_NS
         turns = sweep.motion.vectors[KEPT, :3].astype(np.float32)
-        self._turns.append((end, turns) if inertial and end and self._stamps else None)
+        self._turns.append((end, turns) if inertial and end else None)
 
     def _gyro_turn(self, scan: int, seconds: float) -> Array | None:
         """end_from_then, for a time within the sweep. Rocking is faster than scans can show."""
@@ -79,12 +83,16 @@ class ImageLog:
         rig, trajectory, line = self._rig, end.trajectory, end.map.centre_line
         if not self._stamps or rig.camera is None or rig.lidar_from_camera is None:
             return None
-        stamps_ns, times_ns = np.array(self._stamps, np.int64).T
+        times_ns, stamps_ns = np.array(sorted(self._stamps), np.int64).T
+        # Walls look the same from further along them, so a shift that way was not learnt well.
+        forward = (rig.base_from_lidar @ rig.lidar_from_camera)[0, :3]
+        error = np.append(learnt.values[:3], learnt.values[3:6] * (1 - forward**2))
         sigmas = np.sqrt(np.diag(learnt.covariance))
+        sigmas[3:6] = np.maximum(sigmas[3:6], FIRST_SIGMAS[3:6] * np.abs(forward))
         sigmas[6] = np.hypot(sigmas[6], jitter_of(times_ns.tolist()))
         times_ns = times_ns - earlier_ns - round(learnt.delay * SECOND_NS)
         poses = self._lidar_poses(trajectory, np.flatnonzero(end.localised), times_ns)
-        poses = poses @ rig.lidar_from_camera @ from_vector(learnt.values[:6])
+        poses = poses @ rig.lidar_from_camera @ from_vector(error)
         (along, doubt), known = np.full((2, len(poses)), np.nan), np.isfinite(poses[:, 0, 0])
         if known.any():
             for values, of_scans in ((along, end.chainage), (doubt, sigma_along[end.localised])):

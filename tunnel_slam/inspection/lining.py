@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from tunnel_slam.geometry import Array
-from tunnel_slam.inspection.cells import CELL, Grid, Unroller, surface_of
+from tunnel_slam.inspection.cells import CELL, Grid, Unroller, columns_for, surface_of
 from tunnel_slam.inspection.centre_line import CentreLine
 from tunnel_slam.inspection.relief import change_of, deviation_of
 from tunnel_slam.mapping.keyframe_map import KeyframeMap
@@ -52,8 +52,8 @@ def sheets(rows: int) -> list[slice]:
     return list(map(slice, bounds[:-1], bounds[1:]))
 
 
-def _changes(change: Array, sigmas: Array, grid: Grid) -> list[Change]:
-    widths = grid.radii / grid.facing * 2 * np.pi / grid.columns
+def _changes(change: Array, sigmas: Array, widths: Array, first: float) -> list[Change]:
+    """`widths` are the cells' metres round the tunnel."""
     # Cut the ring where least has changed, so that the cut parts nothing.
     cut = int((np.abs(change) > OUTLINE).sum(0).argmin())
     change, sigmas, widths = (np.roll(values, -cut, -1) for values in (change, sigmas, widths))
@@ -63,13 +63,13 @@ def _changes(change: Array, sigmas: Array, grid: Grid) -> list[Change]:
         for label, (column, row, columns, rows, _) in enumerate(boxes[1:], 1):
             box = np.s_[row : row + rows, column : column + columns]
             depths = np.where(labels[box] == label, sign * change[box], 0)
-            area = CELL * float(((depths > 0) * widths[box[1]]).sum())
+            area = CELL * float(((depths > 0) * widths[box]).sum())
             clear = depths > np.maximum(LEAST_DEPTH, LEAST_SIGMAS * sigmas[box])
             if area >= LEAST_AREA and clear.any():
                 middle = (np.indices(depths.shape) * depths).sum((1, 2)) / depths.sum() + 0.5
-                chainage = grid.first + CELL * (row + middle[0])
-                clock = (6 + 12 * (cut + column + middle[1]) / grid.columns) % 12
-                sizes = CELL * rows, widths[box[1]].sum(), area, sign * depths.max()
+                chainage = first + CELL * (row + middle[0])
+                clock = (6 + 12 * (cut + column + middle[1]) / change.shape[1]) % 12
+                sizes = CELL * rows, widths[box][0].sum(), area, sign * depths.max()
                 found.append(Change(*map(float, (chainage, clock, *sizes))))
     return sorted(found, key=lambda item: item.chainage)
 
@@ -84,18 +84,23 @@ def unroll(keyframes: KeyframeMap, saved: KeyframeMap | None = None) -> Lining |
         return None
     first = math.floor(now.chainages.min() - MARGIN)
     rows = round((math.ceil(now.chainages.max() + MARGIN) - first) / CELL)
-    whole = Grid(first, rows, now.usual_radii())
-    names = ["reflectivity", "deviation", *(["change", "sigmas"] if before else [])]
-    layers = {name: np.empty((rows, whole.columns), np.float32) for name in names}
-    for sheet in sheets(rows):
-        grid = Grid(first + CELL * sheet.start, sheet.stop - sheet.start, whole.usual)
+    parts = sheets(rows)
+    usual = [now.usual_radii(first + CELL * part.start, first + CELL * part.stop) for part in parts]
+    columns = columns_for(np.array(usual))
+    names = ["reflectivity", "deviation", *(["change", "sigmas", "widths"] if before else [])]
+    layers = {name: np.empty((rows, columns), np.float32) for name in names}
+    for sheet, radii in zip(parts, usual, strict=True):
+        grid = Grid(first + CELL * sheet.start, sheet.stop - sheet.start, columns, radii)
         surface = surface_of(now, grid)
         layers["reflectivity"][sheet] = np.exp(surface.shades)
         layers["deviation"][sheet] = deviation_of(surface, grid)
         if before:
             change = change_of(surface_of(before, grid), surface, grid)
             layers["change"][sheet], layers["sigmas"][sheet] = change
-    changes = _changes(layers["change"], layers.pop("sigmas"), whole) if before else None
+            layers["widths"][sheet] = grid.radii / grid.facing * 2 * np.pi / columns
+    changes = None
+    if before:
+        changes = _changes(layers["change"], layers.pop("sigmas"), layers.pop("widths"), first)
     if np.isnan(layers["reflectivity"]).all():
         del layers["reflectivity"]
     return Lining(first, layers, changes)

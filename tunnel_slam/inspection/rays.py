@@ -15,8 +15,8 @@ PLANE_POINTS, FEWEST_POINTS, PLANE_REACH = 40, 8, 0.3
 AMONG = 1.2  # RMS widths from a patch's middle; further out, the ray has passed its edge
 ONE_SURFACE = 0.3  # metres along the ray
 SURFACE_SIGMA = 0.004  # metres; the beams' biases, which no number of points removes
-WITNESSES, WITNESS_ANGLE = 12, 0.025  # keyframes, and radians about their line of sight
-BEHIND = 0.15  # metres
+WITNESSES, WITNESS_ANGLE = 12, 0.03  # keyframes, and radians about their line of sight
+BEHIND = 0.04  # metres
 
 
 @dataclass(frozen=True)
@@ -71,19 +71,19 @@ class Corridor:
                 yield Hit(float(distances[row]), planes.normals[row].astype(float), float(sigma))
 
     def _stays(self, point: Array, normal: Array) -> bool:
-        """Whether fewer keyframes have looked through this place than have seen it."""
-        votes = 0
+        """Whether more keyframes have seen this surface than have looked through it, if any has."""
+        saw = saw_through = 0
         for index in np.argsort(np.linalg.norm(self._sensors - point, axis=1))[:WITNESSES]:
-            sight = point - self._sensors[index]
-            distance = np.linalg.norm(sight)
-            along, aside = _off_ray(self._clouds[index] - self._sensors[index], sight / distance)
-            seen = (along > 0) & (aside < np.maximum(WITNESS_ANGLE * along, 0.06))
-            behind = (self._clouds[index][seen] - point) @ normal * np.sign(sight @ normal)
-            if (np.abs(behind) < BEHIND / 2).any():
-                votes += 1
-            elif (along[seen] > distance + BEHIND).any() and along[seen].min() > distance:
-                votes -= 1
-        return votes > 0
+            cloud, sight = self._clouds[index] - self._sensors[index], point - self._sensors[index]
+            along, aside = _off_ray(cloud, sight / np.linalg.norm(sight))
+            seen = np.flatnonzero(aside < WITNESS_ANGLE * along)
+            offsets = cloud[seen[np.argsort(aside[seen] / along[seen])[:3]]] - sight
+            if len(offsets):
+                behind = np.median(offsets @ normal) * np.sign(sight @ normal)
+                near = np.linalg.norm(offsets, axis=1).min() < PLANE_REACH
+                saw += bool(abs(behind) < BEHIND and near)
+                saw_through += bool(behind > BEHIND)
+        return saw > saw_through or not saw_through
 
     def cast(self, direction: Array) -> tuple[Hit | None, bool]:
         """The first surface that stays, and whether something that moved came before it."""

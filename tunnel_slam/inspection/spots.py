@@ -16,7 +16,7 @@ from tunnel_slam.vision.features import pixels_of, rays_of
 PIXEL_SIGMA = 1.0
 POSE_SIGMAS = (0.0007, 0.005)  # radians and metres, of a scan against the keyframes about it
 GRAZING = 0.2  # the cosine of the angle of incidence
-EDGE = 0.2  # metres by which a neighbouring ray may miss the plane
+EDGE = 0.05  # metres by which a neighbouring ray may miss the plane
 NO_SURFACE = f"no mapped surface lies within {FARTHEST:.0f} m along this pixel's ray"
 
 

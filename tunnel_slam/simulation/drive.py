@@ -91,6 +91,11 @@ class Drive:
         stamps = np.array([_stamp(time + station.clock_offset) for time in station.times])
         return PrismTrack(stamps, station.positions, self.robot.base_from_prism[:3, 3])
 
+    @property
+    def camera_poses(self) -> Array:
+        """The exact world_from_camera of each image."""
+        return self.motion.poses(self._image_times) @ self.robot.base_from_camera
+
     def truth(self, stamps_ns: Array) -> Trajectory:
         """The exact poses of the base."""
         return Trajectory(stamps_ns, self.motion.poses((stamps_ns - START_NS) / SECOND_NS))
