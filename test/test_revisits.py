@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from helpers import assert_one_line
 
-from tunnel_slam import Settings, Slam, run_recording
+from tunnel_slam import Scan, Settings, Slam, run_recording
 from tunnel_slam.formats.clouds import read_cloud
 from tunnel_slam.formats.fixes import PrismTrack
 from tunnel_slam.formats.maps import write_map
 from tunnel_slam.formats.trajectories import read_trajectory
 from tunnel_slam.geometry import apply, procrustes, rigid
 from tunnel_slam.mapping.keyframe_map import KeyframeMap
+from tunnel_slam.sensors import Trajectory
 from tunnel_slam.simulation.drive import Drive
 from tunnel_slam.simulation.motion import DriveSpec
 from tunnel_slam.simulation.trial import Trial, play
@@ -41,10 +42,20 @@ def first():
     return trial(TUNNEL, motion, settings=Settings())
 
 
-def test_out_and_back_ends_where_it_began_and_odom_does_not_jump(first):
-    result = first.result
-    assert result.summary["factors"]["loop"] >= 5
-    assert first.end_error(result.trajectory) < min(0.02, first.end_error(result.odometry) / 2)
+def test_a_loop_takes_out_the_drift_and_odom_does_not_jump(first):
+    def readings():
+        """On the way back the tunnel seems longer."""
+        for second, reading in first.drive.readings():
+            stretch = 1 + 0.002 * (second > first.drive.motion.duration / 2 + 1)
+            scan = isinstance(reading, Scan)
+            yield replace(reading, points=reading.points * [stretch, 1, 1]) if scan else reading
+
+    result = play(readings(), [Slam(NO_REGISTRAR, first.drive.rig)])[0]
+    assert min(run.summary["factors"]["loop"] for run in (result, first.result)) >= 5
+    assert first.end_error(first.result.trajectory) < 0.02
+    assert first.end_error(result.trajectory) < 0.02 < 0.04 < first.end_error(result.odometry)
+    live = Trajectory(np.zeros(2), np.array([result.estimates[k].pose for k in (0, -1)]))
+    assert first.end_error(live) < 0.03
     true = first.drive.truth(result.odometry.stamps_ns).positions
     steps = [np.linalg.norm(np.diff(p, axis=0), axis=1) for p in (result.odometry.positions, true)]
     assert np.abs(steps[0] - steps[1]).max() < 0.02
@@ -103,18 +114,15 @@ def test_control_puts_the_results_in_the_grid_and_is_marked(command, tmp_path):
     run = run_recording(bag, out := tmp_path / "out", NO_REGISTRAR, control=bag)
     trajectory = read_trajectory(out / "trajectory.tum")
     true = in_grid(drive, trajectory.stamps_ns)
-    assert np.abs(trajectory.positions - true[:, :3, 3]).max() < 0.01
+    prisms = (poses @ drive.robot.base_from_prism[:, 3] for poses in (trajectory.poses, true))
+    assert np.abs(np.subtract(*prisms)).max() < 0.005
+    assert (
+        np.abs(trajectory.positions - true[:, :3, 3]).max() < 0.03
+    )  # the IMU alone gives the roll
     assert run.summary["factors"]["control"] == run.summary["control"]["fixes"] > 15
     cloud = read_cloud(out / "map.laz")[:, :3]
-    assert (
-        np.abs(
-            cloud
-            - apply(
-                run.summary["control"]["grid_from_map"] @ np.eye(4), run.cloud[:, :3].astype(float)
-            )
-        ).max()
-        < 0.00051
-    )
+    exact = apply(np.array(run.summary["control"]["grid_from_map"]), run.cloud[:, :3].astype(float))
+    assert np.abs(cloud - exact).max() < 0.00051
     assert np.linalg.norm(np.median(cloud, axis=0) - true[:, :3, 3].mean(0)) < 6
     scored = command("eval", out / "trajectory.tum", bag, "--json")
     assert json.loads(scored.stdout)["controlled"]
@@ -129,7 +137,7 @@ def test_control_puts_the_results_in_the_grid_and_is_marked(command, tmp_path):
 
 
 def test_surveyed_stops_take_out_an_error_of_scale():
-    """Nothing but wheels, 4 % off, holds this tunnel's axis."""
+    """Nothing but the wheels and the IMU holds this tunnel's axis."""
     bare = replace(TUNNEL, laser_stains=0.0, fixtures=())
     motion = DriveSpec(12.0, 3.0, ramp=0.25, stops=3, stop_seconds=2.6)
     drive = Drive(bare, motion, image_size=None, wheels=True, lidar_size=(32, 512))
@@ -139,6 +147,6 @@ def test_surveyed_stops_take_out_an_error_of_scale():
     still = np.linalg.norm(np.diff(true, axis=0), axis=1) < 1e-6
     stops = true[:-1][still & ~np.roll(still, 1)][1:]
     stretched = true[0] + (stops - true[0]) * 1.01 + [5e5, 4.6e6, 300]
-    result = slam.finish(PrismTrack(None, stretched, np.zeros(3)))
+    result = slam.finish(PrismTrack(np.empty(0, int), stretched, np.zeros(3)))
     assert result.summary["control"]["rmse_before"] > 0.015
     assert result.summary["control"]["rmse_after"] < 0.004

@@ -149,9 +149,7 @@ class Slam:
         checked = Seen(sweep.scan.middle_ns, reference.node, relative, findings.seen, not found)
         findings = replace(findings, roll=roll)
         self._fuse(prediction, findings, findings.placed(pose, graph))
-        blind = 0.0 if findings.held_by else spread
-        way = separation(graph.pose(len(graph) - 2), graph.newest.pose)[0]
-        self._atlas.drift.add(way, found, tracked.recovered, blind)
+        self._atlas.drift.add(graph, tracked, blind=0.0 if findings.held_by else spread)
         self._settle(tracked, held=bool(findings.held_by))
         self._review(checked)
 

@@ -1,12 +1,16 @@
 """How much the odometry may have drifted over each step, for the graphs that correct it."""
 
+import math
+
 import numpy as np
 
-from tunnel_slam.geometry import Array, along_axis
-from tunnel_slam.tracking.solver import Alignment
+from tunnel_slam.geometry import Array, along_axis, separation
+from tunnel_slam.graph.smoother import Smoother
+from tunnel_slam.tracking.tracker import Tracked
 
 # Metres of error a metre, one sigma. They add up linearly, as errors of scale and heading do.
 IN_TUNNEL, IN_THE_OPEN = 0.0015, 0.006
+LASTING = 10.0  # metres over which an error along the axis keeps its sign
 LOST = (0.05, 1.0)  # radians and metres a scan
 RECOVERED = 4.0  # times the sigmas
 LEAST_SIGMAS = np.repeat([1e-5, 1e-4], 3)
@@ -15,11 +19,12 @@ LEAST_SIGMAS = np.repeat([1e-5, 1e-4], 3)
 class Drift:
     def __init__(self) -> None:
         self.doubts = [0.0]  # metres since the start, a scan each
-        self._driven = [0.0]
+        self._driven, self._sigma = [0.0], 0.0
         self._sums = [np.zeros((6, 6))]
 
-    def add(self, way: float, found: Alignment | None, recovered: bool, blind: float) -> None:
-        """A step of `way` metres. `blind` is its sigma along the axis, if nothing held that."""
+    def add(self, graph: Smoother, tracked: Tracked, blind: float) -> None:
+        """The newest step. `blind` is its sigma along the axis, if nothing held that."""
+        way, found = separation(graph.pose(len(graph) - 2), graph.newest.pose)[0], tracked.alignment
         if found is None:
             covariance, doubt = np.diag(np.repeat(LOST, 3) ** 2), LOST[1]
         else:
@@ -27,10 +32,13 @@ class Drift:
             blocks = found.covariance[:3, :3], found.covariance[3:, 3:]
             variances = np.repeat([np.linalg.eigvalsh(block)[1] for block in blocks], 3)
             share = min(way / max(float(np.linalg.norm(found.transform[:3, 3])), 0.1), 1.0)
-            covariance = np.diag(variances * share * (RECOVERED**2 if recovered else 1))
-            rate = IN_TUNNEL if found.free_axis else IN_THE_OPEN
-            covariance += along_axis(found.axis, found.free_axis * rate**2 * way + blind**2)
-            doubt = rate * way + blind
+            covariance = np.diag(variances * share * (RECOVERED**2 if tracked.recovered else 1))
+            # The graph knows of more, such as the doubt in the wheels' scale.
+            sigma = math.sqrt(max(found.axis @ graph.covariance[3:, 3:] @ found.axis, 0.0))
+            growth, self._sigma = (sigma - self._sigma) * found.free_axis, sigma
+            doubt = max((IN_TUNNEL if found.free_axis else IN_THE_OPEN) * way, blind, growth)
+            steps = LASTING / max(way, 0.1)
+            covariance += along_axis(found.axis, found.free_axis * steps * doubt**2)
         self._sums.append(self._sums[-1] + covariance + np.diag(LEAST_SIGMAS**2))
         self._driven.append(self._driven[-1] + way)
         self.doubts.append(self.doubts[-1] + doubt)
