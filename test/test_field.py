@@ -191,6 +191,12 @@ def test_doctor_names_what_it_finds_and_each_remedy(records, command, tmp_path):
     assert all(";" in problem for problem in found.problems)
 
 
+def test_doctor_tells_a_step_of_the_clock_from_repeats(records, tmp_path):
+    forms.write(tmp_path / "bag", forms.shifted(forms.OUSTER, -1, since=2.5)(records))
+    problems = examine(tmp_path / "bag", Settings()).problems
+    assert ["jump, first by -1.00 s" in problem for problem in problems] == [True, True]
+
+
 def test_doctor_passes_a_clean_bag_and_refuses_as_run_would(records, command, tmp_path):
     forms.write(tmp_path / "clean", islice(records, 200))
     assert json.loads(command("doctor", tmp_path / "clean", "--json").stdout)["problems"] == []

@@ -5,8 +5,6 @@ from types import SimpleNamespace as Message
 import numpy as np
 import open3d as o3d
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tunnel_slam.errors import InputError
 from tunnel_slam.formats import clouds, maps

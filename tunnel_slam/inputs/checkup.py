@@ -1,6 +1,7 @@
 """A quick look at a recording: what a run would find in it, and what to mend."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
@@ -56,9 +57,13 @@ def _survey_stamps(bag: Bag, topics: Topics, duration_ns: int, found: Checkup) -
     timing, deadline = Timing(), time.monotonic() + PATIENCE
     kinds = {getattr(topics, kind): kind for kind in SENSORS}
     spans: dict[str, tuple[int, int]] = {}
+    epochs, last = Counter[str](), dict[str, int]()
     for topic, arrival_ns, stamp_ns in bag.stamps(filter(None, kinds)):
         kind = kinds[topic]
-        time_ns = timing.time_of(kind, stamp_ns, arrival_ns, 0, duration_ns * (kind == "points"))
+        # Without the content, a step back is known from a repeat only by its length.
+        epochs[kind] += stamp_ns < last.get(kind, stamp_ns) - SECOND_NS // 2
+        last[kind], lasts_ns = stamp_ns, duration_ns * (kind == "points")
+        time_ns = timing.time_of(kind, stamp_ns, arrival_ns, epochs[kind], lasts_ns)
         if time_ns is not None:
             spans[kind] = spans.get(kind, (time_ns,))[0], time_ns
         if kind == "points" and timing.clocks[kind].tally["messages"] % 10 == 1:
@@ -78,7 +83,7 @@ def _survey_stamps(bag: Bag, topics: Topics, duration_ns: int, found: Checkup) -
             )
         if clock.tally["repeated"] > LOSSY * due:
             found.warn(
-                f"the {SENSORS[kind]}'s stamps repeat, as from two publishers or a looping replay; "
+                f"the {SENSORS[kind]}'s stamps repeat, as from two publishers; "
                 "messages that come twice are used once"
             )
     return timing
