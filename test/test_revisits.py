@@ -3,6 +3,7 @@
 import csv
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from helpers import assert_one_line
 from tunnel_slam import Scan, Settings, Slam, run_recording
 from tunnel_slam.formats.clouds import read_cloud
 from tunnel_slam.formats.fixes import PrismTrack
-from tunnel_slam.formats.maps import write_map
+from tunnel_slam.formats.maps import read_map, write_map
 from tunnel_slam.formats.trajectories import read_trajectory
 from tunnel_slam.geometry import apply, procrustes, rigid
 from tunnel_slam.mapping.keyframe_map import KeyframeMap
@@ -46,7 +47,7 @@ def test_a_loop_takes_out_the_drift_and_odom_does_not_jump(first):
     def readings():
         """On the way back the tunnel seems longer."""
         for second, reading in first.drive.readings():
-            stretch = 1 + 0.002 * (second > first.drive.motion.duration / 2 + 1)
+            stretch = 1 + 0.0022 * (second > first.drive.motion.duration / 2 + 1)
             scan = isinstance(reading, Scan)
             yield replace(reading, points=reading.points * [stretch, 1, 1]) if scan else reading
 
@@ -74,6 +75,16 @@ def test_two_stretches_that_are_alike_localise_in_neither(first):
     further = [rigid(None, (200, 0, 0)) @ pose for pose in known.poses]
     twice = KeyframeMap(known.submaps * 2, known.poses + further)
     assert not trial(TUNNEL, SECOND, twice).result.localised.any()
+
+
+def test_a_map_of_a_few_points_is_no_place_even_with_a_hint():
+    drive = drive_of(TUNNEL, DriveSpec(2.0, 2.0, moving_start=True))
+    slam = Slam(NO_REGISTRAR, drive.rig, saved=read_map(Path(__file__).parent / "stored/map_v1"))
+    for _, reading in drive.readings():
+        if isinstance(reading, Scan):
+            slam.add_scan(reading)
+            slam.hint(np.eye(4))
+    assert not slam.finish().localised.any()
 
 
 def test_a_tunnel_that_repeats_itself_closes_no_loop():
@@ -115,7 +126,7 @@ def test_control_puts_the_results_in_the_grid_and_is_marked(command, tmp_path):
     trajectory = read_trajectory(out / "trajectory.tum")
     true = in_grid(drive, trajectory.stamps_ns)
     prisms = (poses @ drive.robot.base_from_prism[:, 3] for poses in (trajectory.poses, true))
-    assert np.abs(np.subtract(*prisms)).max() < 0.005
+    assert np.sqrt(np.square(np.subtract(*prisms)).mean()) < 0.003
     assert (
         np.abs(trajectory.positions - true[:, :3, 3]).max() < 0.03
     )  # the IMU alone gives the roll

@@ -106,7 +106,7 @@ class Fingerprints:
         chosen, cells = [], set()
         for index in indices:
             cell = tuple(self._known.poses[index][:3, 3] // SPACING)
-            if cell not in cells and len(self._known.submaps[index].points) > 500:
+            if cell not in cells:
                 cells.add(cell)
                 chosen.append(index)
                 if index not in self._pictures:

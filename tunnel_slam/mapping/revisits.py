@@ -19,6 +19,7 @@ from tunnel_slam.mapping.keyframe_map import KeyframeMap, Submap
 from tunnel_slam.mapping.places import REPEAT, Match, Place, Registrar, followed, registered
 
 AGREEING = 3  # keyframes
+FEWEST_POINTS = 500
 MEMORY = 12  # keyframes for which a match waits for others
 AGREED_TURN = math.radians(1.5)
 PATIENCE = 4  # misses, after which the lock is lost, or the search slows down
@@ -87,7 +88,10 @@ class Revisits(ABC):
 
     def _try(self, index: int) -> Anchor | None:
         self._tried = index
-        if not len(candidates := self._candidates(index)):
+        candidates = self._candidates(index)
+        sizes = np.array([len(self._known.submaps[k].points) for k in candidates])
+        candidates = candidates[sizes >= FEWEST_POINTS]
+        if not len(candidates) or len(self.own.submaps[index].points) < FEWEST_POINTS:
             self._locked, self._misses = False, 0
             return None
         new = Place.of(self.own, index)
