@@ -18,13 +18,15 @@ LEAST_SIGMAS = np.repeat([1e-5, 1e-4], 3)
 
 class Drift:
     def __init__(self) -> None:
-        self.doubts = [0.0]  # metres since the start, a scan each
+        self._doubts = [0.0]  # metres since the start, a scan each
+        self.strain = [0.0]  # the metres of well-held driving that would gather as much
         self._driven, self._sigma = [0.0], 0.0
         self._sums = [np.zeros((6, 6))]
 
     def add(self, graph: Smoother, tracked: Tracked, blind: float) -> None:
         """The newest step. `blind` is its sigma along the axis, if nothing held that."""
         way, found = separation(graph.pose(len(graph) - 2), graph.newest.pose)[0], tracked.alignment
+        rate = IN_TUNNEL if found and found.free_axis else IN_THE_OPEN
         if found is None:
             covariance, doubt = np.diag(np.repeat(LOST, 3) ** 2), LOST[1]
         else:
@@ -36,16 +38,17 @@ class Drift:
             # The graph knows of more, such as the doubt in the wheels' scale.
             sigma = math.sqrt(max(found.axis @ graph.covariance[3:, 3:] @ found.axis, 0.0))
             growth, self._sigma = (sigma - self._sigma) * found.free_axis, sigma
-            doubt = max((IN_TUNNEL if found.free_axis else IN_THE_OPEN) * way, blind, growth)
+            doubt = max(rate * way, blind, growth)
             steps = LASTING / max(way, 0.1)
             covariance += along_axis(found.axis, found.free_axis * steps * doubt**2)
         self._sums.append(self._sums[-1] + covariance + np.diag(LEAST_SIGMAS**2))
         self._driven.append(self._driven[-1] + way)
-        self.doubts.append(self.doubts[-1] + doubt)
+        self._doubts.append(self._doubts[-1] + doubt)
+        self.strain.append(self.strain[-1] + doubt / rate)
 
     def covariance(self, earlier: int, later: int) -> Array:
         return self._sums[later] - self._sums[earlier] + 1e-12 * np.eye(6)
 
     def so_far(self, node: int) -> tuple[float, float]:
         """Metres driven, and metres of doubt."""
-        return self._driven[node], self.doubts[node]
+        return self._driven[node], self._doubts[node]

@@ -20,7 +20,7 @@ from tunnel_slam.settings import Settings
 from tunnel_slam.tracking.keyframe import Keyframe
 
 LAG = 2  # keyframes after which an answer is taken offline, so that runs repeat
-SURE = 0.02  # metres of doubt since the last match, up to which a pose counts as in the map
+SURE = 13.0  # well-held metres from a match within which a pose is in the map: 2 cm in a tunnel
 TUNNEL_REACH = 4.0  # metres
 OPEN_REACH = 1.3  # typical ranges
 
@@ -93,8 +93,8 @@ class Atlas:
         self._take(graph, LAG)
         if self._anchor is not None:  # the graph may have moved that scan since
             self.correction = self._anchor @ invert(graph.pose(self._anchored_at))
-        doubts = self.drift.doubts
-        if self.saved and doubts[len(graph) - 1] - doubts[self._anchored_at] > SURE:
+        strain = self.drift.strain
+        if self.saved and strain[len(graph) - 1] - strain[self._anchored_at] > SURE:
             self.correction = None
         if self.correction is None:
             return replace(estimate, pose=np.full((4, 4), np.nan))
@@ -140,10 +140,10 @@ class Atlas:
             return np.full(count, True)
         if not (matched := [self._nodes[match.new] for match in self._revisits.matches]):
             return np.full(count, False)
-        doubts, matched = np.array(self.drift.doubts[:count]), sorted(matched)
+        strain, matched = np.array(self.drift.strain[:count]), sorted(matched)
         after = np.searchsorted(matched, np.arange(count))
         gaps = (
-            np.abs(doubts[np.take(matched, k, mode="clip")] - doubts) for k in (after - 1, after)
+            np.abs(strain[np.take(matched, k, mode="clip")] - strain) for k in (after - 1, after)
         )
         return np.minimum(*gaps) <= SURE
 
