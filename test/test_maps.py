@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from tunnel_slam.errors import InputError
 from tunnel_slam.formats import maps
 from tunnel_slam.geometry import from_vector
+from tunnel_slam.mapping import keyframe_map
 from tunnel_slam.mapping.keyframe_map import KeyframeMap, Submap
 
 STORED = Path(__file__).parent / "stored"
@@ -74,6 +75,16 @@ def test_damage_is_named_or_changes_nothing(small, tmp_path_factory, which, plac
     except InputError as error:
         outcome = str(copy) in str(error) and "\n" not in str(error)
     assert outcome
+
+
+def test_a_long_map_is_merged_in_blocks_that_neither_lose_nor_double_points(monkeypatch):
+    wall = np.column_stack([np.indices((40, 10, 1)).reshape(3, -1).T + 1.25, np.ones(400)])
+    poses = [from_vector(np.array([0, 0, 0, 10.0 * k, 0, 0])) for k in range(30)]
+    made = KeyframeMap([Submap.of(0, wall, 5.0, 0.01)] * 30, poses)
+    monkeypatch.setattr(keyframe_map, "MERGE_POINTS", 2000)
+    blocks = list(made.merged_blocks(0.5))
+    assert len(blocks) > 4
+    assert sum(map(len, blocks)) == len(np.unique(np.vstack(blocks).round(1), axis=0)) == 3300
 
 
 def test_a_keyframe_keeps_to_its_budget_by_thinning_what_is_far():

@@ -132,7 +132,8 @@ def test_control_puts_the_results_in_the_grid_and_is_marked(command, tmp_path):
     )  # the IMU alone gives the roll
     assert run.summary["factors"]["control"] == run.summary["control"]["fixes"] > 15
     cloud = read_cloud(out / "map.laz")[:, :3]
-    exact = apply(np.array(run.summary["control"]["grid_from_map"]), run.cloud[:, :3].astype(float))
+    local = read_map(out).merged(NO_REGISTRAR.map.voxel)
+    exact = apply(np.array(run.summary["control"]["grid_from_map"]), local[:, :3].astype(float))
     assert np.abs(cloud - exact).max() < 0.00051
     assert np.linalg.norm(np.median(cloud, axis=0) - true[:, :3, 3].mean(0)) < 6
     scored = command("eval", out / "trajectory.tum", bag, "--json")

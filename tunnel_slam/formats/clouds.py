@@ -5,9 +5,10 @@ import re
 import struct
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import date
+from itertools import chain
 from pathlib import Path
 from tokenize import TokenError
 
@@ -21,9 +22,8 @@ from tunnel_slam.formats.cloud_limits import check_count, check_las, check_pcd, 
 from tunnel_slam.formats.columns import PLACES, POLAR
 from tunnel_slam.formats.headers import name_of
 from tunnel_slam.formats.text import Table, read_columns
-from tunnel_slam.geometry import Array, apply
+from tunnel_slam.geometry import Array
 
-LAZ_BLOCK = 1_000_000  # points
 SHADE_NAMES = ("reflectivity", "intensity", "scalar_intensity")
 _STDERR = threading.Lock()
 
@@ -151,17 +151,15 @@ def scan_files(folder: Path) -> list[Path]:
     return natsorted(files, key=_with_even_fractions, alg=ns.IGNORECASE)
 
 
-def write_laz(path: Path, cloud: Array, grid_from_cloud: Array | None = None) -> None:
-    """N x 4, to the millimetre. Reflectivity within 0 to 1 is stretched to 0 to 255."""
-    pose = np.eye(4) if grid_from_cloud is None else grid_from_cloud
+def write_laz(path: Path, first: Array, rest: Iterable[Array] = ()) -> None:
+    """N x 4 blocks, to the millimetre. Reflectivity within 0 to 1 is stretched to 0 to 255."""
     header = laspy.LasHeader(version="1.2", point_format=0)
     header.scales, header.creation_date = np.full(3, 0.001), date(1970, 1, 1)  # so that runs repeat
-    header.offsets = np.round(apply(pose, cloud[:1, :3].astype(float)).sum(0))
-    gain = 255 if cloud[:, 3].max(initial=0) <= 1 else 1
+    header.offsets = np.round(first[:1, :3].astype(float).sum(0))
+    gain = 255 if first[:, 3].max(initial=0) <= 1 else 1
     with atomic(path) as scratch, laspy.open(scratch, "w", header=header) as file:
-        for first in range(0, len(cloud), LAZ_BLOCK):
-            block = cloud[first : first + LAZ_BLOCK]
+        for block in chain([first], rest):
             points = laspy.ScaleAwarePointRecord.zeros(len(block), header=header)
-            points.x, points.y, points.z = apply(pose, block[:, :3].astype(float)).T
+            points.x, points.y, points.z = block[:, :3].T.astype(float)
             points.intensity = (gain * block[:, 3]).round().clip(0, 65535).astype(np.uint16)
             file.write_points(points)

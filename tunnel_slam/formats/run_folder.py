@@ -19,6 +19,7 @@ from tunnel_slam.formats.text import read_text
 from tunnel_slam.formats.trajectories import seconds_text, tum_cells, tum_line, write_trajectory
 from tunnel_slam.geometry import Array, apply
 from tunnel_slam.inspection.lining import unroll
+from tunnel_slam.mapping.keyframe_map import MERGE_POINTS
 from tunnel_slam.pointops import evenly
 from tunnel_slam.results import CUES, Estimate, Result
 from tunnel_slam.settings import Settings
@@ -66,11 +67,18 @@ def _columns(table: str) -> dict[str, Any]:
 
 def _write_cloud(path: Path, result: Result, voxel: float) -> Array:
     """Returns as much of it as the report needs, in the file's frame."""
-    cloud, grid = result.map.merged(voxel), result.map.grid_from_map
-    write_laz(path, cloud, grid)
-    shown = evenly(cloud, SHOWN_POINTS).astype(float)
-    shown[:, :3] = shown[:, :3] if grid is None else apply(grid, shown[:, :3])
-    return shown
+    grid, shown = result.map.grid_from_map, list[Array]()
+    share = SHOWN_POINTS // (1 + sum(len(s.points) for s in result.map.submaps) // MERGE_POINTS)
+
+    def placed(block: Array) -> Array:
+        block = block.astype(float)
+        block[:, :3] = block[:, :3] if grid is None else apply(grid, block[:, :3])
+        shown.append(evenly(block, share).copy())
+        return block
+
+    blocks = map(placed, result.map.merged_blocks(voxel))
+    write_laz(path, next(blocks), blocks)
+    return np.concatenate(shown)
 
 
 def _write_files(path: Path, result: Result, settings: Settings) -> Run:

@@ -1,6 +1,8 @@
 """The map: a thinned cloud for each keyframe, which moves with it when the graph does."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
@@ -58,15 +60,23 @@ class KeyframeMap:
             [s.cloud(pose, step) for s, pose in zip(self.submaps, self.poses, strict=True)]
         )
 
+    def merged_blocks(self, voxel: float) -> Iterator[Array]:
+        """Each N x 4 with reflectivity, about one point a voxel; never the whole map at once."""
+        sizes = np.cumsum([len(submap.points) for submap in self.submaps], dtype=int)
+        before = np.empty((0, 4), np.float32)
+        for _, batch in groupby(range(len(sizes)), lambda k: sizes[k] // MERGE_POINTS):
+            clouds = [self.submaps[k].cloud(self.poses[k]) for k in batch]
+            block = voxel_means(np.concatenate(clouds), voxel)
+            low, high = block[:, :3].min(0, initial=np.inf), block[:, :3].max(0, initial=-np.inf)
+            shared = ((before[:, :3] > low - voxel) & (before[:, :3] < high + voxel)).all(1)
+            if not shared.all():
+                yield before[~shared]
+            before = (
+                voxel_means(np.concatenate([before[shared], block]), voxel)
+                if shared.any()
+                else block
+            )
+        yield before
+
     def merged(self, voxel: float) -> Array:
-        """N x 4 with reflectivity, about one point a voxel."""
-        done: list[Array] = []
-        batch: list[Array] = [np.empty((0, 4), np.float32)]
-        count = 0
-        for submap, pose in zip(self.submaps, self.poses, strict=True):
-            batch.append(submap.cloud(pose))
-            count += len(submap.points)
-            if count > MERGE_POINTS:
-                done.append(voxel_means(np.concatenate(batch), voxel))
-                batch, count = [], 0
-        return voxel_means(np.concatenate(done + batch), voxel)
+        return np.concatenate(list(self.merged_blocks(voxel)))
