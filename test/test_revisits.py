@@ -130,6 +130,7 @@ def test_control_puts_the_results_in_the_grid_and_is_marked(command, tmp_path):
     assert (
         np.abs(trajectory.positions - true[:, :3, 3]).max() < 0.03
     )  # the IMU alone gives the roll
+    assert "leaves the roll about it open" in run.summary["warnings"][-1]
     assert run.summary["factors"]["control"] == run.summary["control"]["fixes"] > 15
     cloud = read_cloud(out / "map.laz")[:, :3]
     local = read_map(out).merged(NO_REGISTRAR.map.voxel)
@@ -144,7 +145,7 @@ def test_control_puts_the_results_in_the_grid_and_is_marked(command, tmp_path):
     run_recording(tmp_path / "again", tmp_path / "next", NO_REGISTRAR, saved_map=out)
     visit = read_trajectory(tmp_path / "next" / "trajectory.tum")
     again = drive_of(TUNNEL, replace(SECOND, start=9.0, length=7.0)).truth(visit.stamps_ns).poses
-    grid = true[0] @ np.linalg.inv(drive.truth(trajectory.stamps_ns).poses[0])
+    grid = trajectory.poses[0] @ np.linalg.inv(drive.truth(trajectory.stamps_ns).poses[0])
     assert np.abs(visit.positions - (grid @ again)[:, :3, 3]).max() < 0.05
 
 

@@ -50,11 +50,9 @@ class Control:
             )
         ]
         warnings = [MIRRORED if "is mirrored" in text else text for text in found.warnings]
-        if not levelled and np.sqrt(np.linalg.eigvalsh(np.cov(theirs.T))[1]) < STRAIGHT:
-            warnings.append(
-                "without an IMU, a straight track of control leaves the roll about it open; "
-                "the base is taken to have started level"
-            )
+        if np.linalg.eigvalsh(np.cov(theirs.T))[1] < STRAIGHT**2:
+            source = "the IMU's, to about a degree" if levelled else "that of a level start"
+            warnings.append(f"a straight track leaves the roll about it open; it is {source}")
         facts = {
             "fixes": len(fixes),
             "rmse_before": round(found.error, 4),
