@@ -33,8 +33,8 @@ class Findings:
         return bool(self._lidar or self._camera)
 
     @cached_property
-    def held_by(self) -> dict[str, float]:
-        """Each cue's share of the proved information along the axis."""
+    def information(self) -> dict[str, float]:
+        """What each cue has proved along the axis."""
         found, camera, roll = self.alignment, self._camera, self.roll
         information = dict(self._lidar)
         if camera:
@@ -42,7 +42,13 @@ class Findings:
             information["camera"] = 1 / float(axis @ camera.covariance[3:, 3:] @ axis)
         if roll and (found is None or abs(found.axis @ roll.lidar_from_wheels[:3, 0]) > 0.5):
             information["wheels"] = 1 / roll.sigma_over_a_metre**2
-        return {cue: amount / sum(information.values()) for cue, amount in information.items()}
+        return information
+
+    @cached_property
+    def held_by(self) -> dict[str, float]:
+        """Each cue's share of that."""
+        total = sum(self.information.values())
+        return {cue: amount / total for cue, amount in self.information.items()}
 
     def support(self, sure: bool) -> Support:
         """`sure`: the speed has been proved before."""

@@ -153,7 +153,7 @@ class Slam:
         checked = Seen(sweep.scan.middle_ns, reference.node, relative, findings.seen, not found)
         findings = replace(findings, roll=roll)
         self._fuse(prediction, findings, findings.placed(pose, graph))
-        self._atlas.drift.add(graph, tracked, blind=0.0 if findings.held_by else spread)
+        self._atlas.drift.add(graph, tracked, sum(findings.information.values()), spread)
         self._settle(tracked, held=bool(findings.held_by))
         self._review(checked)
 

@@ -18,17 +18,17 @@ LEAST_SIGMAS = np.repeat([1e-5, 1e-4], 3)
 
 class Drift:
     def __init__(self) -> None:
-        self._doubts = [0.0]  # metres since the start, a scan each
-        self.strain = [0.0]  # the metres of well-held driving that would gather as much
-        self._driven, self._sigma = [0.0], 0.0
+        self._driven, self._doubts, self._sigma = [0.0], [0.0], 0.0
         self._sums = [np.zeros((6, 6))]
+        # In the open, less is asked of a pose; these two count as if in a tunnel.
+        self._lasting, self._scatter = [0.0], [0.0]
 
-    def add(self, graph: Smoother, tracked: Tracked, blind: float) -> None:
-        """The newest step. `blind` is its sigma along the axis, if nothing held that."""
+    def add(self, graph: Smoother, tracked: Tracked, information: float, spread: float) -> None:
+        """The newest step: what the cues proved along the axis, and its prediction's sigma."""
         way, found = separation(graph.pose(len(graph) - 2), graph.newest.pose)[0], tracked.alignment
         rate = IN_TUNNEL if found and found.free_axis else IN_THE_OPEN
         if found is None:
-            covariance, doubt = np.diag(np.repeat(LOST, 3) ** 2), LOST[1]
+            covariance, doubt, scatter = np.diag(np.repeat(LOST, 3) ** 2), LOST[1], 0.0
         else:
             # Whatever the axis, the middle one of three variances is that of a held direction.
             blocks = found.covariance[:3, :3], found.covariance[3:, 3:]
@@ -38,13 +38,15 @@ class Drift:
             # The graph knows of more, such as the doubt in the wheels' scale.
             sigma = math.sqrt(max(found.axis @ graph.covariance[3:, 3:] @ found.axis, 0.0))
             growth, self._sigma = (sigma - self._sigma) * found.free_axis, sigma
-            doubt = max(rate * way, blind, growth)
-            steps = LASTING / max(way, 0.1)
-            covariance += along_axis(found.axis, found.free_axis * steps * doubt**2)
+            doubt = max(rate * way, growth, 0.0 if information else spread)
+            scatter = share / information if information else 0.0
+            along = LASTING / max(way, 0.1) * doubt**2 + scatter
+            covariance += along_axis(found.axis, found.free_axis * along)
         self._sums.append(self._sums[-1] + covariance + np.diag(LEAST_SIGMAS**2))
         self._driven.append(self._driven[-1] + way)
         self._doubts.append(self._doubts[-1] + doubt)
-        self.strain.append(self.strain[-1] + doubt / rate)
+        self._lasting.append(self._lasting[-1] + doubt * IN_TUNNEL / rate)
+        self._scatter.append(self._scatter[-1] + scatter * (IN_TUNNEL / rate) ** 2)
 
     def covariance(self, earlier: int, later: int) -> Array:
         return self._sums[later] - self._sums[earlier] + 1e-12 * np.eye(6)
@@ -52,3 +54,8 @@ class Drift:
     def so_far(self, node: int) -> tuple[float, float]:
         """Metres driven, and metres of doubt."""
         return self._driven[node], self._doubts[node]
+
+    def variance(self, first: int, second: int) -> float:
+        """Of the way between two scans."""
+        lasting = self._lasting[first] - self._lasting[second]
+        return lasting**2 + abs(self._scatter[first] - self._scatter[second])

@@ -1,6 +1,5 @@
 """The keyframes, and where loops or a saved map put the odometry in the map's frame."""
 
-from bisect import bisect_right
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,18 +8,19 @@ from dataclasses import replace
 import numpy as np
 
 from tunnel_slam.geometry import Array, invert, separation
-from tunnel_slam.graph.drift import Drift
+from tunnel_slam.graph.drift import IN_THE_OPEN, IN_TUNNEL, Drift
 from tunnel_slam.graph.pose_graph import Chain, Fix, solve
 from tunnel_slam.graph.smoother import Smoother
 from tunnel_slam.mapping.keyframe_map import KeyframeMap, Submap
-from tunnel_slam.mapping.places import Registrar
+from tunnel_slam.mapping.places import Match, Registrar
 from tunnel_slam.mapping.revisits import Anchor, Localiser, Loops, Revisits, Step
 from tunnel_slam.results import Estimate
 from tunnel_slam.settings import Settings
 from tunnel_slam.tracking.keyframe import Keyframe
 
 LAG = 2  # keyframes after which an answer is taken offline, so that runs repeat
-SURE = 13.0  # well-held metres from a match within which a pose is in the map: 2 cm in a tunnel
+SURE = 0.02  # metres, one sigma, up to which a pose counts as in the map; in a tunnel
+AROUND = 3  # matches on each side of a scan that are asked
 TUNNEL_REACH = 4.0  # metres
 OPEN_REACH = 1.3  # typical ranges
 
@@ -41,8 +41,7 @@ class Atlas:
             self._revisits = Loops(registrar)
         self._thread = ThreadPoolExecutor(1, "revisits")
         self._pending: deque[Future[Anchor | None]] = deque()
-        self._anchor: Array | None = None  # the pose in the map of one scan
-        self._anchored_at = 0
+        self._anchor: Anchor | None = None
 
     def __len__(self) -> int:
         return len(self._nodes)
@@ -86,16 +85,18 @@ class Atlas:
     def _take(self, graph: Smoother, waiting: int) -> None:
         pending = self._pending
         while pending and (pending[0].done() if self._live and waiting else len(pending) > waiting):
-            if anchor := pending.popleft().result():
-                self._anchor, self._anchored_at = anchor.pose, self._nodes[anchor.keyframe]
+            self._anchor = pending.popleft().result() or self._anchor
+
+    def _vouches(self, match: Match, node: int) -> bool:
+        own = match.sigma * (1 if match.in_tunnel else IN_TUNNEL / IN_THE_OPEN)
+        return own**2 + self.drift.variance(self._nodes[match.new], node) <= SURE**2
 
     def in_map(self, estimate: Estimate, graph: Smoother) -> Estimate:
         self._take(graph, LAG)
-        if self._anchor is not None:  # the graph may have moved that scan since
-            self.correction = self._anchor @ invert(graph.pose(self._anchored_at))
-        strain = self.drift.strain
-        if self.saved and strain[len(graph) - 1] - strain[self._anchored_at] > SURE:
-            self.correction = None
+        if anchor := self._anchor:  # the graph may have moved that keyframe since
+            self.correction = anchor.pose @ invert(graph.pose(self._nodes[anchor.match.new]))
+            if self.saved and not self._vouches(anchor.match, len(graph) - 1):
+                self.correction = None
         if self.correction is None:
             return replace(estimate, pose=np.full((4, 4), np.nan))
         return replace(estimate, pose=self.correction @ estimate.pose)
@@ -109,7 +110,7 @@ class Atlas:
         """Up to the last match as the loops have it, and from there on by odometry."""
         if (correction := self.correction) is None:
             return KeyframeMap([], [])
-        solved = bisect_right(self._nodes, self._anchored_at) if self._anchored_at else 0
+        solved = self._anchor.match.new + 1 if self._anchor else 0
         poses = self._revisits.own.poses[:solved] if isinstance(self._revisits, Loops) else []
         poses += [correction @ graph.pose(node) for node in self._nodes[len(poses) :]]
         return replace(self.saved or KeyframeMap([], []), submaps=list(self._submaps), poses=poses)
@@ -138,14 +139,10 @@ class Atlas:
         """For each scan, whether a match before or after it is near enough."""
         if not (self.saved and self._revisits):
             return np.full(count, True)
-        if not (matched := [self._nodes[match.new] for match in self._revisits.matches]):
-            return np.full(count, False)
-        strain, matched = np.array(self.drift.strain[:count]), sorted(matched)
-        after = np.searchsorted(matched, np.arange(count))
-        gaps = (
-            np.abs(strain[np.take(matched, k, mode="clip")] - strain) for k in (after - 1, after)
-        )
-        return np.minimum(*gaps) <= SURE
+        matches = sorted(self._revisits.matches, key=lambda match: match.new)
+        after = np.searchsorted([self._nodes[match.new] for match in matches], range(count))
+        around = (matches[max(k - AROUND, 0) : k + AROUND] for k in after)
+        return np.array([any(self._vouches(m, n) for m in near) for n, near in enumerate(around)])
 
 
 def _nearest(nodes: list[int], count: int) -> Array:

@@ -63,6 +63,12 @@ class Match:
     new: int
     known_from_new: Array
     covariance: Array
+    in_tunnel: bool
+
+    @property
+    def sigma(self) -> float:
+        """Metres, in the direction that is least sure."""
+        return float(np.sqrt(np.linalg.eigvalsh(self.covariance[3:, 3:])[-1]))
 
 
 # Guesses at target_from_source with no start, but for a rough rotation.
@@ -79,7 +85,11 @@ def _refined(new: Place, known: Place, start: Array, leeway: float) -> Match | N
     if distance > leeway or (repeats and leeway > 2 * REPEAT) or turn > FORESEEN_TURN or loose:
         return None
     covariance = found.covariance + np.diag(LEAST_SIGMAS**2)
-    return Match(known.index, new.index, found.transform, covariance)
+    return Match(known.index, new.index, found.transform, covariance, new.in_tunnel)
+
+
+def _sharpest(*matches: Match | None) -> Match | None:
+    return min(filter(None, matches), key=lambda match: match.sigma, default=None)
 
 
 def registered(
@@ -92,9 +102,8 @@ def registered(
     verdict = verify(new, known, guesses, possible)
     if verdict.reason or (possible and not possible(verdict.transform)):
         return None
-    return _refined(new, known, verdict.transform, new.tolerance / 2) or Match(
-        known.index, new.index, verdict.transform, verdict.covariance
-    )
+    verified = Match(known.index, new.index, verdict.transform, verdict.covariance, new.in_tunnel)
+    return _sharpest(_refined(new, known, verdict.transform, new.tolerance / 2), verified)
 
 
 def followed(new: Place, known: Place, start: Array, leeway: float) -> Match | None:
@@ -104,4 +113,7 @@ def followed(new: Place, known: Place, start: Array, leeway: float) -> Match | N
         distance, turn = separation(pose, start)
         return distance < leeway and turn < FORESEEN_TURN
 
-    return _refined(new, known, start, leeway) or registered(new, known, [start], near)
+    match = _refined(new, known, start, leeway)
+    if match and match.sigma < new.tolerance / 20:
+        return match
+    return _sharpest(match, registered(new, known, [start], near))

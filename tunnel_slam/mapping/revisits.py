@@ -23,7 +23,6 @@ FEWEST_POINTS = 500
 MEMORY = 12  # keyframes for which a match waits for others
 AGREED_TURN = math.radians(1.5)
 PATIENCE = 4  # misses, after which the lock is lost, or the search slows down
-FOLLOW_EVERY = 2
 LEAST_LIKENESS, RIVAL, TWIN = 0.2, 0.6, 0.85
 BESIDE = 0.5  # metres; from nearer, what travels with the sensor would match too
 SHORTEST_LOOP = 25.0  # metres driven
@@ -47,13 +46,15 @@ class Step:
 
 @dataclass(frozen=True)
 class Anchor:
-    """Where a keyframe lies in the map."""
+    """Where the new keyframe of a match lies in the map."""
 
-    keyframe: int
     pose: Array
+    match: Match
 
 
 class Revisits(ABC):
+    FOLLOW_EVERY = 2  # keyframes
+
     def __init__(self, known: KeyframeMap | None, registrar: Registrar) -> None:
         self.own = KeyframeMap([], [])  # poses in the map, as far as that is known
         self.matches: list[Match] = []
@@ -62,7 +63,7 @@ class Revisits(ABC):
         self._steps: list[Step] = []
         self._waiting: list[Match] = []
         self._locked, self._needed = False, AGREEING
-        self._misses = self._tried = 0
+        self._misses, self._tried = 0, -1
 
     def replace(self, index: int, submap: Submap) -> None:
         self.own.submaps[index] = submap
@@ -74,10 +75,8 @@ class Revisits(ABC):
         self.own.submaps.append(step.submap)
         self._steps.append(step)
         index = len(poses) - 1
-        pause = FOLLOW_EVERY if self._locked else min(1 + self._misses // PATIENCE, PATIENCE)
-        return (
-            self._try(index) if not hurried and index >= self._tried + pause - (not index) else None
-        )
+        pause = self.FOLLOW_EVERY if self._locked else min(1 + self._misses // PATIENCE, PATIENCE)
+        return self._try(index) if not hurried and index >= self._tried + pause else None
 
     def finish(self) -> None:
         """The last keyframes get their turn, whatever the pause."""
@@ -238,19 +237,21 @@ class Loops(Revisits):
                 chain.poses.append(chain.poses[-1] @ step.from_last)
             self.own.poses[:] = solve(chain, self.ties(range(count)), self.own.poses, anchored=True)
             self._unsolved = 0
-        return Anchor(match.new, self._known.poses[match.known] @ match.known_from_new)
+        return Anchor(self._known.poses[match.known] @ match.known_from_new, match)
 
 
 class Localiser(Revisits):
     """The known places are those of a saved map, which never moves."""
 
+    FOLLOW_EVERY = 1
+
     def __init__(self, known: KeyframeMap, registrar: Registrar) -> None:
         super().__init__(known, registrar)
-        self._hint: Anchor | None = None
+        self._hint: tuple[int, Array] | None = None
 
     def hint(self, keyframe: int, pose: Array) -> Anchor | None:
         """Somebody says that this keyframe is about there."""
-        self._hint, self._locked, self._misses, self._waiting = Anchor(keyframe, pose), False, 0, []
+        self._hint, self._locked, self._misses, self._waiting = (keyframe, pose), False, 0, []
         return self._try(keyframe)
 
     def _candidates(self, index: int) -> Array:
@@ -268,9 +269,9 @@ class Localiser(Revisits):
 
     def _near_hint(self, new: Place, candidates: Array) -> Match | None:
         hint, poses = self._hint, self.own.poses
-        if hint is None or new.index > hint.keyframe + MEMORY:
+        if hint is None or new.index > hint[0] + MEMORY:
             return None
-        hinted = hint.pose @ invert(poses[hint.keyframe]) @ poses[new.index]
+        hinted = hint[1] @ invert(poses[hint[0]]) @ poses[new.index]
         places = np.array(self._known.poses)[:, :3, 3]
         nearest = np.argmin(np.linalg.norm(places[:, :2] - hinted[:2, 3], axis=1))
         hinted[2, 3] = places[nearest, 2]  # a click has no height
@@ -289,4 +290,4 @@ class Localiser(Revisits):
 
     def _placed(self, match: Match, first: bool) -> Anchor | None:
         self._hint = None
-        return Anchor(match.new, self._pose_by(match, match.new))
+        return Anchor(self._pose_by(match, match.new), match)
