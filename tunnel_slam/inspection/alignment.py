@@ -10,7 +10,7 @@ from tunnel_slam.geometry import Array, apply, invert
 from tunnel_slam.inspection.centre_line import CentreLine
 from tunnel_slam.mapping.keyframe_map import KeyframeMap, Submap
 from tunnel_slam.pointops import Planes, evenly, voxel_labels
-from tunnel_slam.registration.tube import Tube, axis_frame
+from tunnel_slam.registration.tube import Tube, axis_frame, long_and_closed
 from tunnel_slam.results import chainage as along_route
 from tunnel_slam.settings import Chainage
 from tunnel_slam.tracking.residuals import robust_weights
@@ -18,8 +18,10 @@ from tunnel_slam.tracking.residuals import robust_weights
 STEP = 0.5  # metres between the line's rows
 SPACING = 1.5  # metres between the keyframes that are measured
 SIGHT, BEYOND = 15.0, 30.0  # metres: of a keyframe's fit, and of line past the first and last
-PATCH = 0.7  # metres
+PATCH, PATCH_POINTS = 0.2, 6  # typical ranges
 FEWEST_PATCHES = 40
+FACING, MOST_FACING = 0.5, 0.15  # a cosine to the axis, and the share of patches that may exceed it
+LEAST_ELONGATION = 1.0  # of what one keyframe sees
 SHARPEST_TURN = 0.8  # cosine between two sections of one tunnel
 LONGEST_GAP = 60.0  # metres without a section, as in a cavern
 SURE_LENGTH = 30.0  # metres; a shorter tube must be most of the drive
@@ -39,16 +41,24 @@ class _Section:
 def _section(submap: Submap, pose: Array) -> _Section | None:
     """In the map's frame. None outside a tunnel."""
     points = (evenly(submap.points, 9000) * np.float32(submap.unit)) @ pose[:3, :3].T
-    if len(near := points[np.einsum("ij,ij->i", points, points) < SIGHT**2]) < FEWEST_PATCHES:
+    if len(points) < FEWEST_PATCHES:
         return None
-    planes = Planes.of_labels(near, voxel_labels(near, PATCH)[0])
-    flat = (planes.thickness < 0.4 * planes.width) & (planes.width > 0.08 * PATCH)
+    ranges = np.linalg.norm(points, axis=1)
+    typical = max(float(np.median(ranges)), 1.0)
+    near, patch = points[ranges < max(SIGHT, 3 * typical)], PATCH * typical
+    labels = voxel_labels(near, patch)[0]
+    planes = Planes.of_labels(near, labels)
+    flat = (planes.thickness < 0.3 * planes.width) & (planes.width > 0.1 * patch)
+    flat &= np.bincount(labels) >= PATCH_POINTS
     if flat.sum() < FEWEST_PATCHES:
         return None
-    if not (tube := Tube.of_surfaces(planes.centres[flat], planes.normals[flat])):
+    centres, normals = planes.centres[flat].astype(float), planes.normals[flat].astype(float)
+    tube = Tube.fitted(centres, normals)
+    straight = tube.straightened(points)
+    facing = np.abs(np.einsum("ij,ij->i", tube.along(centres), normals)) > FACING
+    if facing.mean() > MOST_FACING or not long_and_closed(straight, LEAST_ELONGATION):
         return None
     _, left, up = axis_frame(tube.axis) @ tube.tube_from_cloud[:3, :3].T
-    straight = tube.straightened(points)
     # The walls are measured abreast, where no lay-by ahead counts. The crown is only seen ahead.
     distances = np.abs(straight[:, 0])
     abreast = straight[distances <= np.quantile(distances, 0.3)]

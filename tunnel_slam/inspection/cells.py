@@ -154,16 +154,18 @@ def _farthest_surface(values: Array, bounds: Array) -> Array:
         middle = (values[(low + high) // 2, 0] + values[(low + high + 1) // 2, 0]) / 2
         quarter = (high - low + 1) // 4
         spread = max(values[high - quarter, 0] - values[low + quarter, 0], LEAST_SPREAD)
-        total = first = second = shade = 0.0
+        total = squares = first = second = shade = 0.0
         for i in range(low, high + 1):
             away = values[i, 0] - middle
             if abs(away) <= 2 * spread:
                 weight = values[i, 1]
-                total, shade = total + weight, shade + weight * values[i, 2]
+                total, squares = total + weight, squares + weight * weight
+                shade += weight * values[i, 2]
                 first, second = first + weight * away, second + weight * away * away
-        variance = (second - first * first / total + USUAL_SPREAD**2) / (total + 1)
+        count = total * total / squares
+        variance = (count * (second - first * first / total) / total + USUAL_SPREAD**2) / count
         found[0, cell], found[2, cell] = middle + first / total, shade / total
-        found[1, cell] = np.sqrt(variance / total)
+        found[1, cell] = np.sqrt(variance / count)
     return found
 
 

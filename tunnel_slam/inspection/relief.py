@@ -10,12 +10,15 @@ from tunnel_slam.tracking.residuals import robust_weights
 BLOCK = 10  # rows that share a fit
 FIT_BLUR = 2.0  # blocks
 FIT_SCALES = (0.05, 0.02, 0.01)  # metres
-BLURS = (1.0, 2.0)  # cells; the second is for where the points are sparse
-LEAST_COVER = 0.45  # share of the cells around that both visits must have seen
+BLURS = (1.0, 1.6, 2.5)  # cells; the wider are for where the points are sparse
+LEAST_COVER = 0.65  # share of the cells around that must be usable
 STRAY = 4.0  # sigmas
 STEEPEST = 1.0  # metres a metre; steeper cells are the edges of things
+STEEPEST_FILLED, SHARPEST_BEND = 0.3, 0.04  # likewise, and metres: where holes may be filled
+QUIET, NEARBY = 0.012, (9, 101)  # metres of change, and the columns and rows that show the noise
+LEAST_SIGMAS = 5.0  # of a change
 PLACE_SIGMA = 0.015  # metres by which two visits may still be apart
-NOISIEST = 0.003  # metres, one sigma; a 3 cm change must stand well clear of it
+NOISIEST = 0.004  # metres, one sigma; a 3 cm change must stand well clear of it
 LARGEST_BIAS = 0.025  # metres between the ranges of two LiDARs' beams
 OBJECT = 0.2  # metres; what stands out further on one visit alone is not the lining
 
@@ -73,42 +76,77 @@ def deviation_of(surface: Surface, grid: Grid) -> Array:
     return (gaps - column_medians(gaps)) * grid.facing
 
 
-def _filled(values: Array) -> Array:
-    """Small holes take the mean of what is around them."""
-    seen = np.isfinite(values)
-    share = blurred(seen, 1.0)
-    means = blurred(np.nan_to_num(values), 1.0) / np.where(share > 0.1, share, np.nan)
-    return np.where(seen, values, means)
+def _filled(surface: Surface, grid: Grid) -> Array:
+    """Its radii. Small holes take the mean of what is around them."""
+    offsets = surface.radii - grid.radii
+    seen, known = np.isfinite(offsets), np.nan_to_num(offsets)
+    for blur in BLURS[:2]:
+        share = blurred(seen, blur)
+        means = blurred(known, blur) / np.where(share > 0.15 / blur, share, np.nan)
+        offsets = np.where(np.isnan(offsets), means, offsets)
+    return grid.radii + offsets
 
 
 def _steepness(radii: Array, grid: Grid) -> Array:
     return np.hypot(*_slopes(grid.radii.mean() + (radii - grid.radii) * grid.facing))
 
 
+def _smooth_columns(grid: Grid) -> Array:
+    """Away from corners, kerbs and pipes."""
+    bends = np.abs(np.roll(grid.radii, 1) - 2 * grid.radii + np.roll(grid.radii, -1)) * grid.facing
+    return blurred((bends > SHARPEST_BEND)[None], 1.5)[0] < 0.02
+
+
 def _means(gaps: Array, weights: Array, blur: float) -> tuple[Array, Array]:
-    """Local means and their sigmas, given inverse variances. A stray cell counts for little."""
+    """Local means, given inverse variances, and the share of the weight that is not stray."""
     kept = weights
     for _ in range(2):
         means = blurred(kept * gaps, blur) / blurred(kept, blur).clip(1.0)
         kept = weights * robust_weights((gaps - means) * np.sqrt(weights), STRAY)
     total = blurred(kept, blur).clip(1.0)
-    sigmas = np.where(blurred(weights > 0, blur) > LEAST_COVER, (4 * np.pi * total) ** -0.5, np.inf)
-    return blurred(kept * gaps, blur) / total, sigmas / blur
+    return blurred(kept * gaps, blur) / total, total / blurred(weights, blur).clip(1.0)
+
+
+def _scatter(change: Array) -> Array:
+    """One sigma, as the wall nearby shows it. Errors of beams and poses do not average out."""
+    quiet = np.abs(change) < QUIET
+    sums, counts = (
+        cv2.blur(v.astype(np.float32), NEARBY) for v in (np.where(quiet, change**2, 0), quiet)
+    )
+    return np.sqrt(sums.clip(0) / counts.clip(0.01))
 
 
 def change_of(before: Surface, now: Surface, grid: Grid) -> tuple[Array, Array]:
     """Metres by which the wall has come inward, and their sigmas; NaN where none can tell."""
-    then, radii = (grid.radii + _filled(surface.radii - grid.radii) for surface in (before, now))
+    then, radii = _filled(before, grid), _filled(now, grid)
     standing_out = np.minimum(np.abs(then - radii), grid.radii - np.minimum(then, radii))
-    hidden = standing_out * grid.facing > OBJECT
-    gaps = (
-        _less_misplacement(np.where(hidden, np.nan, before.radii - now.radii), then) * grid.facing
-    )
+    hidden = blurred(standing_out * grid.facing > OBJECT, 1.0) > 0.01
+    gaps = _less_misplacement(np.where(hidden, np.nan, then - radii), then) * grid.facing
     gaps -= column_medians(gaps).clip(-LARGEST_BIAS, LARGEST_BIAS)
 
+    # Sparse points seldom share a cell, so each visit's are set against the other's filled wall.
     steepness = np.maximum(_steepness(then, grid), _steepness(radii, grid))
-    variances = (before.sigmas**2 + now.sigmas**2) * grid.facing**2 + (PLACE_SIGMA * steepness) ** 2
-    weights = np.where(np.isfinite(gaps) & (steepness < STEEPEST), 1 / variances, 0)
-    fine, coarse = (_means(np.nan_to_num(gaps), weights, blur) for blur in BLURS)
-    change, sigmas = np.where(fine[1] < NOISIEST, fine, coarse)
-    return np.where((sigmas < NOISIEST) & ~hidden, change, np.nan), sigmas
+    shared = np.isfinite(before.radii + now.radii)
+    usable = np.isfinite(gaps) & (steepness < np.where(shared, STEEPEST, STEEPEST_FILLED))
+    usable &= shared | _smooth_columns(grid)
+    apart = np.where(shared, PLACE_SIGMA, CELL) * steepness
+    weights = [
+        np.nan_to_num(usable / ((surface.sigmas * grid.facing) ** 2 + apart**2 / 2))
+        for surface in (before, now)
+    ]
+    both = np.minimum(*weights)
+    joint = np.where(both > 0, both, np.maximum(*weights)) / 2
+    change, sigmas = np.full((2, *gaps.shape), np.nan, np.float32)
+    for blur, wanted in zip(BLURS, (0.6 * NOISIEST, 0.6 * NOISIEST, NOISIEST), strict=True):
+        means, share = _means(np.nan_to_num(gaps), joint, blur)
+        variances = sum(1 / blurred(weight, blur).clip(1.0) for weight in weights) / share.clip(
+            0.01
+        )
+        found = np.sqrt(variances / (4 * np.pi)) / blur
+        taken = (
+            np.isnan(change) & ~hidden & (found < wanted) & (blurred(usable, blur) > LEAST_COVER)
+        )
+        change[taken], sigmas[taken] = means[taken], found[taken]
+    sigmas = np.maximum(sigmas, _scatter(change))
+    doubtful = (sigmas > NOISIEST) & (blurred(np.abs(change) > LEAST_SIGMAS * sigmas, 3.0) < 0.01)
+    return np.where(doubtful, np.nan, change), sigmas

@@ -24,12 +24,12 @@ def axis_frame(axis: Array) -> Array:
     return np.stack([axis, left, np.cross(axis, left)])
 
 
-def _long_and_closed(points: Array) -> bool:
+def long_and_closed(points: Array, elongation: float = LEAST_ELONGATION) -> bool:
     """Unlike a street, a room or a small part."""
     low, high = np.quantile(points, [0.02, 0.98], axis=0)
     length, *across = high - low
     sectors = np.unique(turns((points - (low + high) / 2)[:, 1:], SECTORS))
-    long = length > LEAST_ELONGATION * max(across)
+    long = length > elongation * max(across)
     return long and min(across) > NARROWEST and len(sectors) >= 0.9 * SECTORS
 
 
@@ -40,17 +40,13 @@ class Tube:
 
     @classmethod
     def of(cls, frame: Frame) -> "Tube | None":
-        return cls.of_surfaces(*(frame.outline[:, k : k + 3] for k in (0, NORMAL)))
-
-    @classmethod
-    def of_surfaces(cls, points: Array, normals: Array) -> "Tube | None":
         """None unless the surfaces run along one direction."""
-        points, normals = points.astype(float), normals.astype(float)
+        points, normals = (frame.outline[:, k : k + 3].astype(float) for k in (0, NORMAL))
         shares, directions = np.linalg.eigh(normals.T @ normals)
         if not shares[0] < MOST_FACING * shares.sum() < shares[1] + shares[0]:
             return None
         free = shares[0] < FREE_SHARE * shares.sum()
-        if free or _long_and_closed(points @ axis_frame(directions[:, 0]).T):
+        if free or long_and_closed(points @ axis_frame(directions[:, 0]).T):
             return cls.fitted(points, normals)
         return None
 
