@@ -55,6 +55,9 @@ def test_run_writes_the_contract_and_repeats_exactly(short_drive, short_bag, com
     scans = [reading for _, reading in short_drive.readings() if isinstance(reading, Scan)]
     assert np.abs(trajectory.stamps_ns - [scan.stamp_ns + 10**8 for scan in scans]).max() < 2e5
     assert len(read_map(first / "map").submaps) == summary_of(first)["keyframes"]
+    assert (first / "inspection/images.csv").read_text().count("\n") == 1 + len(
+        short_drive.camera_poses
+    )
     width = np.ptp(np.quantile(read_cloud(first / "map.laz")[:, 1], [0.02, 0.98]))
     assert width == pytest.approx(short_drive.tunnel.spec.width, rel=0.15)
 

@@ -15,6 +15,7 @@ from helpers import assert_one_line, play
 from tunnel_slam import Rig, Settings, run_recording
 from tunnel_slam.errors import InputError, SettingsError
 from tunnel_slam.formats.run_folder import JOURNAL
+from tunnel_slam.formats.image_poses import read_images
 from tunnel_slam.formats.static_tf import StaticTree
 from tunnel_slam.formats.trajectories import read_trajectory
 from tunnel_slam.geometry import rigid, rotation_exp, to_quaternion
@@ -81,6 +82,18 @@ def test_it_tracks_and_says_what_it_found(drive, records, tmp_path, names):
     if form.late is not None:  # each pose is at its scan's end, on the clouds' clock
         ends = (trajectory.stamps_ns - round(form.late * 10**9) - START_NS) / 1e9 - 0.1
         assert np.abs(ends[:, None] - drive.scan_starts).min(1).max() < 0.012
+
+
+def test_images_keep_their_own_stamps_and_none_is_left_out(drive, records, tmp_path):
+    """More images wait for the first cloud than are kept, and the LiDAR has its own clock."""
+    form = joined("LiDAR alone on uptime")
+    late = [r for r in records if r[0] != forms.CLOUD or r[1] > START_NS + 3.4e9]
+    run(late, form, tmp_path)
+    images = read_images(tmp_path / "out", None)
+    assert len(images.stamps_ns) == len(drive.camera_poses)
+    assert np.abs(images.stamps_ns - START_NS).max() < 5e9
+    assert np.isnan(images.chainage[:30]).all()
+    assert (np.diff(images.chainage[-4:-1]) > 0.1).all()
 
 
 def first_scan(records, form):

@@ -67,7 +67,10 @@ def _columns(table: str) -> dict[str, Any]:
 def _write_cloud(path: Path, result: Result, voxel: float) -> Array:
     """Returns as much of it as the report needs, in the file's frame."""
     cloud, grid = result.map.merged(voxel), result.map.grid_from_map
-    write_laz(path, cloud, grid)
+    try:
+        write_laz(path, cloud, grid)
+    except RuntimeError as error:  # the compressor's word for a full disk
+        raise OSError(error) from error
     shown = evenly(cloud, SHOWN_POINTS).astype(float)
     shown[:, :3] = shown[:, :3] if grid is None else apply(grid, shown[:, :3])
     return shown

@@ -14,7 +14,7 @@ from tunnel_slam.mapping.keyframe_map import KeyframeMap
 
 SHEET = 1000  # rows that are worked on, and drawn, at a time
 MARGIN = 4.0  # metres past the ends of the drive
-OUTLINE, LEAST_DEPTH = 0.01, 0.015  # metres
+OUTLINE, LEAST_DEPTH = 0.008, 0.014  # metres
 LEAST_AREA = 0.1  # square metres
 
 

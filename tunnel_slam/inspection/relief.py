@@ -5,6 +5,7 @@ import numpy as np
 
 from tunnel_slam.geometry import Array
 from tunnel_slam.inspection.cells import CELL, Grid, Surface
+from tunnel_slam.pointops import label_means
 from tunnel_slam.tracking.residuals import robust_weights
 
 BLOCK = 10  # rows that share a fit
@@ -20,7 +21,7 @@ LEAST_SIGMAS = 5.0  # of a change
 PLACE_SIGMA = 0.015  # metres by which two visits may still be apart
 NOISIEST = 0.004  # metres, one sigma; a 3 cm change must stand well clear of it
 LARGEST_BIAS = 0.025  # metres between the ranges of two LiDARs' beams
-OBJECT = 0.2  # metres; what stands out further on one visit alone is not the lining
+OBJECT = 0.2  # metres; what stands out further on one visit alone may not be the lining
 
 
 def blurred(values: Array, sigma: float) -> Array:
@@ -91,6 +92,14 @@ def _steepness(radii: Array, grid: Grid) -> Array:
     return np.hypot(*_slopes(grid.radii.mean() + (radii - grid.radii) * grid.facing))
 
 
+def _objects(standing_out: Array, steepness: Array) -> Array:
+    """With their rims. Unlike a lining that has swollen, a person or a vehicle has steep sides."""
+    count, labels = cv2.connectedComponents(standing_out.view(np.uint8))
+    rim = standing_out & (blurred(standing_out, 1.0) < 0.8)
+    gentle = label_means(labels[rim], steepness[rim] < STEEPEST, 3.0, count=count) > 0.6
+    return blurred(standing_out & ~gentle[labels], 1.0) > 0.01
+
+
 def _smooth_columns(grid: Grid) -> Array:
     """Away from corners, kerbs and pipes."""
     bends = np.abs(np.roll(grid.radii, 1) - 2 * grid.radii + np.roll(grid.radii, -1)) * grid.facing
@@ -119,13 +128,13 @@ def _scatter(change: Array) -> Array:
 def change_of(before: Surface, now: Surface, grid: Grid) -> tuple[Array, Array]:
     """Metres by which the wall has come inward, and their sigmas; NaN where none can tell."""
     then, radii = _filled(before, grid), _filled(now, grid)
+    steepness = np.maximum(_steepness(then, grid), _steepness(radii, grid))
     standing_out = np.minimum(np.abs(then - radii), grid.radii - np.minimum(then, radii))
-    hidden = blurred(standing_out * grid.facing > OBJECT, 1.0) > 0.01
+    hidden = _objects(standing_out * grid.facing > OBJECT, steepness)
     gaps = _less_misplacement(np.where(hidden, np.nan, then - radii), then) * grid.facing
     gaps -= column_medians(gaps).clip(-LARGEST_BIAS, LARGEST_BIAS)
 
     # Sparse points seldom share a cell, so each visit's are set against the other's filled wall.
-    steepness = np.maximum(_steepness(then, grid), _steepness(radii, grid))
     shared = np.isfinite(before.radii + now.radii)
     usable = np.isfinite(gaps) & (steepness < np.where(shared, STEEPEST, STEEPEST_FILLED))
     usable &= shared | _smooth_columns(grid)
