@@ -116,6 +116,20 @@ def _means(gaps: Array, weights: Array, blur: float) -> tuple[Array, Array]:
     return blurred(kept * gaps, blur) / total, total / blurred(weights, blur).clip(1.0)
 
 
+def _finest(gaps: Array, weights: list[Array], usable: Array) -> tuple[Array, Array]:
+    """The gaps, smoothed no more than the two visits' weights demand, and their sigmas."""
+    both = np.minimum(*weights)
+    joint = np.where(both > 0, both, np.maximum(*weights)) / 2
+    change, sigmas = np.full((2, *gaps.shape), np.nan, np.float32)
+    for blur, wanted in zip(BLURS, (0.6 * NOISIEST, 0.6 * NOISIEST, NOISIEST), strict=True):
+        means, share = _means(gaps, joint, blur)
+        variances = sum(1 / blurred(weight, blur).clip(1.0) for weight in weights)
+        found = np.sqrt(variances / share.clip(0.01) / (4 * np.pi)) / blur
+        taken = np.isnan(change) & (found < wanted) & (blurred(usable, blur) > LEAST_COVER)
+        change[taken], sigmas[taken] = means[taken], found[taken]
+    return change, sigmas
+
+
 def _scatter(change: Array) -> Array:
     """One sigma, as the wall nearby shows it. Errors of beams and poses do not average out."""
     quiet = np.abs(change) < QUIET
@@ -143,19 +157,8 @@ def change_of(before: Surface, now: Surface, grid: Grid) -> tuple[Array, Array]:
         np.nan_to_num(usable / ((surface.sigmas * grid.facing) ** 2 + apart**2 / 2))
         for surface in (before, now)
     ]
-    both = np.minimum(*weights)
-    joint = np.where(both > 0, both, np.maximum(*weights)) / 2
-    change, sigmas = np.full((2, *gaps.shape), np.nan, np.float32)
-    for blur, wanted in zip(BLURS, (0.6 * NOISIEST, 0.6 * NOISIEST, NOISIEST), strict=True):
-        means, share = _means(np.nan_to_num(gaps), joint, blur)
-        variances = sum(1 / blurred(weight, blur).clip(1.0) for weight in weights) / share.clip(
-            0.01
-        )
-        found = np.sqrt(variances / (4 * np.pi)) / blur
-        taken = (
-            np.isnan(change) & ~hidden & (found < wanted) & (blurred(usable, blur) > LEAST_COVER)
-        )
-        change[taken], sigmas[taken] = means[taken], found[taken]
+    change, sigmas = _finest(np.nan_to_num(gaps), weights, usable)
+    change[hidden] = np.nan
     sigmas = np.maximum(sigmas, _scatter(change))
     doubtful = (sigmas > NOISIEST) & (blurred(np.abs(change) > LEAST_SIGMAS * sigmas, 3.0) < 0.01)
     return np.where(doubtful, np.nan, change), sigmas
