@@ -21,7 +21,6 @@ SIGHT, BEYOND = 15.0, 30.0  # metres: of a keyframe's fit, and of line past the 
 PATCH, PATCH_POINTS = 0.2, 6  # typical ranges
 FEWEST_PATCHES = 40
 FACING, MOST_FACING = 0.5, 0.15  # a cosine to the axis, and the share of patches that may exceed it
-LEAST_ELONGATION = 1.0  # of what one keyframe sees
 SHARPEST_TURN = 0.8  # cosine between two sections of one tunnel
 LONGEST_GAP = 60.0  # metres without a section, as in a cavern
 SURE_LENGTH = 30.0  # metres; a shorter tube must be most of the drive
@@ -56,7 +55,7 @@ def _section(submap: Submap, pose: Array) -> _Section | None:
     tube = Tube.fitted(centres, normals)
     straight = tube.straightened(points)
     facing = np.abs(np.einsum("ij,ij->i", tube.along(centres), normals)) > FACING
-    if facing.mean() > MOST_FACING or not long_and_closed(straight, LEAST_ELONGATION):
+    if facing.mean() > MOST_FACING or not long_and_closed(straight):
         return None
     _, left, up = axis_frame(tube.axis) @ tube.tube_from_cloud[:3, :3].T
     # The walls are measured abreast, where no lay-by ahead counts. The crown is only seen ahead.

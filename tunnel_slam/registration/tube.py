@@ -24,12 +24,12 @@ def axis_frame(axis: Array) -> Array:
     return np.stack([axis, left, np.cross(axis, left)])
 
 
-def long_and_closed(points: Array, elongation: float = LEAST_ELONGATION) -> bool:
+def long_and_closed(points: Array) -> bool:
     """Unlike a street, a room or a small part."""
     low, high = np.quantile(points, [0.02, 0.98], axis=0)
     length, *across = high - low
     sectors = np.unique(turns((points - (low + high) / 2)[:, 1:], SECTORS))
-    long = length > elongation * max(across)
+    long = length > LEAST_ELONGATION * max(across)
     return long and min(across) > NARROWEST and len(sectors) >= 0.9 * SECTORS
 
 
