@@ -77,7 +77,10 @@ def _write_cloud(path: Path, result: Result, voxel: float) -> Array:
         return block
 
     blocks = map(placed, result.map.merged_blocks(voxel))
-    write_laz(path, next(blocks), blocks)
+    try:
+        write_laz(path, next(blocks), blocks)
+    except RuntimeError as error:  # the compressor's word for a full disk
+        raise OSError(error) from error
     return np.concatenate(shown)
 
 
