@@ -299,7 +299,7 @@ class Slam:
             raise InputError(f"no scan had enough points to use{cause}")
         graph, atlas = self._graph, self._atlas
         graph.add_edges(self._due_links(wait=True))
-        atlas.wait(graph)
+        atlas.wait()
         states = graph.solve_all()
         self.counts["refuted_images"] = self._camera.refuted
         odometry = self._logbook.trajectory(states)

@@ -1,5 +1,6 @@
 """The keyframes, and where loops or a saved map put the odometry in the map's frame."""
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from tunnel_slam.geometry import Array, invert, separation
-from tunnel_slam.graph.drift import IN_THE_OPEN, IN_TUNNEL, Drift
+from tunnel_slam.graph.drift import Drift
 from tunnel_slam.graph.pose_graph import Chain, Fix, solve
 from tunnel_slam.graph.smoother import Smoother
 from tunnel_slam.mapping.keyframe_map import KeyframeMap, Submap
-from tunnel_slam.mapping.places import Match, Registrar
+from tunnel_slam.mapping.places import Registrar
 from tunnel_slam.mapping.revisits import Anchor, Localiser, Loops, Revisits, Step
 from tunnel_slam.results import Estimate
 from tunnel_slam.settings import Settings
@@ -70,8 +71,8 @@ class Atlas:
         self._submaps.append(submap)
         if revisits:
             drift, reach = self.drift, TUNNEL_REACH if in_tunnel else OPEN_REACH * size
-            covariance = drift.covariance(last, node)
-            step = Step(submap, pose, from_last, covariance, *drift.so_far(node), reach)
+            errors = drift.covariance(last, node), math.sqrt(drift.variance(last, node))
+            step = Step(submap, pose, from_last, *errors, *drift.so_far(node), reach)
             behind = self._live and len(self._pending) > LAG
             self._pending.append(self._thread.submit(revisits.add, step, behind))
 
@@ -80,22 +81,21 @@ class Atlas:
             pose = map_from_lidar @ invert(graph.newest.pose) @ graph.pose(self._nodes[-1])
             self._pending.append(self._thread.submit(self._revisits.hint, len(self) - 1, pose))
             if not self._live:
-                self._take(graph, waiting=0)
+                self._take(waiting=0)
 
-    def _take(self, graph: Smoother, waiting: int) -> None:
+    def _take(self, waiting: int) -> None:
         pending = self._pending
         while pending and (pending[0].done() if self._live and waiting else len(pending) > waiting):
             self._anchor = pending.popleft().result() or self._anchor
 
-    def _vouches(self, match: Match, node: int) -> bool:
-        own = match.sigma * (1 if match.in_tunnel else IN_TUNNEL / IN_THE_OPEN)
-        return own**2 + self.drift.variance(self._nodes[match.new], node) <= SURE**2
+    def _vouches(self, anchor: Anchor, node: int) -> bool:
+        return anchor.variance + self.drift.variance(self._nodes[anchor.keyframe], node) <= SURE**2
 
     def in_map(self, estimate: Estimate, graph: Smoother) -> Estimate:
-        self._take(graph, LAG)
+        self._take(1 if self.saved else LAG)
         if anchor := self._anchor:  # the graph may have moved that keyframe since
-            self.correction = anchor.pose @ invert(graph.pose(self._nodes[anchor.match.new]))
-            if self.saved and not self._vouches(anchor.match, len(graph) - 1):
+            self.correction = anchor.pose @ invert(graph.pose(self._nodes[anchor.keyframe]))
+            if self.saved and not self._vouches(anchor, len(graph) - 1):
                 self.correction = None
         if self.correction is None:
             return replace(estimate, pose=np.full((4, 4), np.nan))
@@ -110,13 +110,13 @@ class Atlas:
         """Up to the last match as the loops have it, and from there on by odometry."""
         if (correction := self.correction) is None:
             return KeyframeMap([], [])
-        solved = self._anchor.match.new + 1 if self._anchor else 0
+        solved = self._anchor.keyframe + 1 if self._anchor else 0
         poses = self._revisits.own.poses[:solved] if isinstance(self._revisits, Loops) else []
         poses += [correction @ graph.pose(node) for node in self._nodes[len(poses) :]]
         return replace(self.saved or KeyframeMap([], []), submaps=list(self._submaps), poses=poses)
 
-    def wait(self, graph: Smoother) -> None:
-        self._take(graph, waiting=0)
+    def wait(self) -> None:
+        self._take(waiting=0)
         if self._revisits:
             self._revisits.finish()
 
@@ -137,12 +137,12 @@ class Atlas:
 
     def localised(self, count: int) -> Array:
         """For each scan, whether a match before or after it is near enough."""
-        if not (self.saved and self._revisits):
+        if not isinstance(self._revisits, Localiser):
             return np.full(count, True)
-        matches = sorted(self._revisits.matches, key=lambda match: match.new)
-        after = np.searchsorted([self._nodes[match.new] for match in matches], range(count))
-        around = (matches[max(k - AROUND, 0) : k + AROUND] for k in after)
-        return np.array([any(self._vouches(m, n) for m in near) for n, near in enumerate(around)])
+        anchors = sorted(self._revisits.anchors, key=lambda anchor: anchor.keyframe)
+        after = np.searchsorted([self._nodes[anchor.keyframe] for anchor in anchors], range(count))
+        around = (anchors[max(k - AROUND, 0) : k + AROUND] for k in after)
+        return np.array([any(self._vouches(a, n) for a in near) for n, near in enumerate(around)])
 
 
 def _nearest(nodes: list[int], count: int) -> Array:

@@ -90,9 +90,8 @@ def _picture(keyframes: KeyframeMap, index: int) -> _Picture:
 
 @dataclass(frozen=True)
 class Likeness:
-    index: int
     score: float  # a correlation
-    known_from_new: Array
+    pose: Array  # of the new keyframe, in the map
 
 
 class Fingerprints:
@@ -131,8 +130,7 @@ class Fingerprints:
             for _ in range(2):
                 row, column = np.unravel_index(np.argmax(scores), scores.shape)
                 best = poses[row, column]
-                relative = invert(self._known.poses[known[row]]) @ best
-                pair.append(Likeness(known[row], float(scores[row, column]), relative))
+                pair.append(Likeness(float(scores[row, column]), best))
                 near = np.linalg.norm(poses[..., :3, 3] - best[:3, 3], axis=-1) < APART * (
                     1 if picture.in_tunnel else 4
                 )

@@ -33,7 +33,10 @@ class Submap:
         kept = squares > min(OWN_BODY, 0.4 * typical_range) ** 2
         budget = round(POINTS_A_METRE * min(max(way, 0.5), 1.2) * (USUAL_VOXEL / voxel) ** 2)
         if (surplus := int(kept.sum()) - budget) > 0:  # other keyframes are nearer to those
-            far = np.argpartition(squares, -(count := surplus + budget // 8))[-count:]
+            # A high crown is seen only from afar, by the top beams.
+            rise = thinned[:, 2].clip(0) ** 2 / (squares + 1e-9)
+            spare = squares * (rise < rise.max() / 2)
+            far = np.argpartition(spare, -(count := surplus + budget // 8))[-count:]
             kept[evenly(np.sort(far), surplus)] = False
         thinned = thinned.compress(kept, axis=0)
         unit = float(np.sqrt(squares.max(initial=1.0))) / 32000
@@ -50,7 +53,7 @@ class Submap:
 class KeyframeMap:
     submaps: list[Submap]
     poses: list[Array]  # map_from_lidar
-    centre_line: Array | None = None  # K x 4: x, y, z in the map, and chainage
+    centre_line: Array | None = None  # K x 5: x, y, z in the map, chainage and half width
     grid_from_map: Array | None = None  # set once a survey has placed the map
 
     def preview(self, most: int) -> Array:

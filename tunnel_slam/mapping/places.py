@@ -48,8 +48,12 @@ class Place:
         return NearestSurface(self.frame.surfels)
 
     @cached_property
+    def tube(self) -> Tube | None:
+        return Tube.of(self.frame)
+
+    @property
     def in_tunnel(self) -> bool:
-        return Tube.of(self.frame) is not None
+        return self.tube is not None
 
     @property
     def tolerance(self) -> float:

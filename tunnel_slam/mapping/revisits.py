@@ -9,12 +9,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, invert, separation
+from tunnel_slam.geometry import Array, invert, rigid, separation
+from tunnel_slam.graph.drift import IN_THE_OPEN, IN_TUNNEL
 from tunnel_slam.graph.pose_graph import Chain, Tie, solve
-from tunnel_slam.mapping.fingerprints import Fingerprints
+from tunnel_slam.mapping.fingerprints import Fingerprints, Likeness
 from tunnel_slam.mapping.keyframe_map import KeyframeMap, Submap
 from tunnel_slam.mapping.places import REPEAT, Match, Place, Registrar, followed, registered
 
@@ -24,7 +26,7 @@ MEMORY = 12  # keyframes for which a match waits for others
 AGREED_TURN = math.radians(1.5)
 PATIENCE = 4  # misses, after which the lock is lost, or the search slows down
 LEAST_LIKENESS, RIVAL, TWIN = 0.2, 0.6, 0.85
-BESIDE = 0.5  # metres; from nearer, what travels with the sensor would match too
+ABREAST = 0.8  # metres along a tunnel; from nearer, what travels with the sensor would match too
 SHORTEST_LOOP = 25.0  # metres driven
 NEARBY = 3.0  # metres of leeway within which the odometry alone chooses the keyframe
 SOLVE_EVERY = 10  # matches
@@ -39,6 +41,7 @@ class Step:
     pose: Array
     from_last: Array
     covariance: Array  # of `from_last`
+    sigma: float  # of its length; in the open, as if in a tunnel
     driven: float  # metres since the start
     doubt: float  # metres of error gathered since the start, one sigma
     reach: float  # metres within which another keyframe sees the same
@@ -46,10 +49,11 @@ class Step:
 
 @dataclass(frozen=True)
 class Anchor:
-    """Where the new keyframe of a match lies in the map."""
+    """Where a keyframe lies in the map."""
 
+    keyframe: int
     pose: Array
-    match: Match
+    variance: float = 0.0  # along the axis; in the open, as if in a tunnel
 
 
 class Revisits(ABC):
@@ -100,8 +104,9 @@ class Revisits(ABC):
         if match is None or not (accepted := [match] if self._locked else self._agreed(match, new)):
             return None
         self.matches += accepted
+        first = not self._locked
         self._locked, self._waiting = True, []
-        return self._placed(match, first=len(accepted) > 1)
+        return self._placed(accepted, first)
 
     def _pose_by(self, match: Match, index: int) -> Array:
         """Of keyframe `index`, in the map."""
@@ -122,15 +127,16 @@ class Revisits(ABC):
         agreeing = list(filter(agrees, self._waiting))
         return agreeing if len(agreeing) >= max(self._needed, len(self._waiting) - 1) else []
 
-    def _distances(self, position: Array, indices: Array | range) -> Array:
-        poses = self._known.poses
-        places = np.array([poses[k][:3, 3] for k in indices]).reshape(-1, 3)
-        return np.linalg.norm(places - position, axis=1)
+    def _offsets(self, pose: Array, indices: Array) -> Array:
+        return np.array([self._known.poses[k][:3, 3] for k in indices]).reshape(-1, 3) - pose[:3, 3]
 
-    def _nearest(self, pose: Array, candidates: Array) -> tuple[Place, Array]:
+    def _nearest(self, new: Place, pose: Array, candidates: Array) -> tuple[Place, Array]:
         """The keyframe to compare with, and known_from_new."""
-        distances = self._distances(pose[:3, 3], candidates)
-        chosen = int(candidates[np.argmin(distances + 2 * (distances < BESIDE))])
+        offsets = self._offsets(pose, candidates)
+        distances = np.linalg.norm(offsets, axis=1)
+        if new.tube:
+            distances += 2 * (np.abs(offsets @ pose[:3, :3] @ new.tube.axis) < ABREAST)
+        chosen = int(candidates[np.argmin(distances)])
         return Place.of(self._known, chosen), invert(self._known.poses[chosen]) @ pose
 
     def _follow(self, new: Place, candidates: Array) -> Match | None:
@@ -139,7 +145,9 @@ class Revisits(ABC):
         if leeway > NEARBY / 2:
             self._locked = False
             return None
-        return followed(new, *self._nearest(self._pose_by(last, new.index), candidates), leeway)
+        return followed(
+            new, *self._nearest(new, self._pose_by(last, new.index), candidates), leeway
+        )
 
     def _register(
         self, new: Place, known: Place, guess: Array, possible: Callable[[Array], bool] | None
@@ -151,18 +159,19 @@ class Revisits(ABC):
     ) -> Match | None:
         """Among many keyframes. If two places far apart both fit, neither is taken."""
 
-        def attempt(index: int, guess: Array) -> Match | None:
-            allowed = (lambda pose: possible(index, pose)) if possible else None
-            return self._register(new, Place.of(self._known, index), guess, allowed)
+        def attempt(likeness: Likeness) -> Match | None:
+            known, guess = self._nearest(new, likeness.pose, candidates)
+            allowed = partial(possible, known.index) if possible else None
+            return self._register(new, known, guess, allowed)
 
         if not (answers := self._fingerprints.likest(self.own, new.index, candidates.tolist())):
             return None
         best, second = answers
         if best.score < LEAST_LIKENESS or (new.in_tunnel and second.score > TWIN * best.score):
             return None
-        match = attempt(best.index, best.known_from_new)
+        match = attempt(best)
         if match and second.score > RIVAL * best.score:
-            rival = attempt(second.index, second.known_from_new)
+            rival = attempt(second)
             if rival and separation(*(self._pose_by(m, new.index) for m in (match, rival)))[0] > 1:
                 return None
         return match
@@ -174,7 +183,7 @@ class Revisits(ABC):
     def _search(self, new: Place, candidates: Array) -> Match | None: ...
 
     @abstractmethod
-    def _placed(self, match: Match, first: bool) -> Anchor | None: ...
+    def _placed(self, matches: list[Match], first: bool) -> Anchor: ...
 
     @abstractmethod
     def ties(self, nodes: list[int] | range) -> list[Tie]:
@@ -204,7 +213,7 @@ class Loops(Revisits):
         step = self._steps[index]
         driven = np.array([earlier.driven for earlier in self._steps])
         old = np.flatnonzero(driven < step.driven - max(SHORTEST_LOOP, 5 * step.reach))
-        distances = self._distances(self.own.poses[index][:3, 3], old)
+        distances = np.linalg.norm(self._offsets(self.own.poses[index], old), axis=1)
         return old[distances < step.reach + self._leeway(old, index)]
 
     def _search(self, new: Place, candidates: Array) -> Match | None:
@@ -216,8 +225,8 @@ class Loops(Revisits):
 
         if new.in_tunnel and self._leeway(candidates, new.index).max() > NEARBY:
             return self._recognise(new, candidates, possible)
-        known, guess = self._nearest(pose, candidates)
-        match = self._register(new, known, guess, lambda pose: possible(known.index, pose))
+        known, guess = self._nearest(new, pose, candidates)
+        match = self._register(new, known, guess, partial(possible, known.index))
         leeway = float(self._leeway(np.array(known.index), new.index))
         # Like fixtures single out no place, but the odometry may leave only one of them.
         return match or (followed(new, known, guess, leeway) if leeway < 2 * REPEAT else None)
@@ -227,17 +236,17 @@ class Loops(Revisits):
             Tie(nodes[m.known], nodes[m.new], m.known_from_new, m.covariance) for m in self.matches
         ]
 
-    def _placed(self, match: Match, first: bool) -> Anchor | None:
+    def _placed(self, matches: list[Match], first: bool) -> Anchor:
         """The whole graph is solved for the first match of a stretch, and then now and again."""
         self._unsolved += 1
-        count = len(self._steps)
+        count, match = len(self._steps), matches[-1]
         if first or self._unsolved >= SOLVE_EVERY:
             chain = Chain([self._steps[0].pose], [step.covariance for step in self._steps])
             for step in self._steps[1:]:
                 chain.poses.append(chain.poses[-1] @ step.from_last)
             self.own.poses[:] = solve(chain, self.ties(range(count)), self.own.poses, anchored=True)
             self._unsolved = 0
-        return Anchor(self._known.poses[match.known] @ match.known_from_new, match)
+        return Anchor(match.new, self._known.poses[match.known] @ match.known_from_new)
 
 
 class Localiser(Revisits):
@@ -247,19 +256,20 @@ class Localiser(Revisits):
 
     def __init__(self, known: KeyframeMap, registrar: Registrar) -> None:
         super().__init__(known, registrar)
-        self._hint: tuple[int, Array] | None = None
+        self.anchors: list[Anchor] = []
+        self._hint: Anchor | None = None
 
     def hint(self, keyframe: int, pose: Array) -> Anchor | None:
         """Somebody says that this keyframe is about there."""
-        self._hint, self._locked, self._misses, self._waiting = (keyframe, pose), False, 0, []
+        self._hint, self._locked, self._misses, self._waiting = Anchor(keyframe, pose), False, 0, []
         return self._try(keyframe)
 
     def _candidates(self, index: int) -> Array:
         everywhere = np.arange(len(self._known.poses))
         if not self._locked:
             return everywhere
-        distances = self._distances(self._pose_by(self.matches[-1], index)[:3, 3], everywhere)
-        return everywhere[distances < 2 * self._steps[index].reach]
+        offsets = self._offsets(self._pose_by(self.matches[-1], index), everywhere)
+        return everywhere[np.linalg.norm(offsets, axis=1) < 2 * self._steps[index].reach]
 
     def _search(self, new: Place, candidates: Array) -> Match | None:
         match = self._near_hint(new, candidates)
@@ -269,13 +279,12 @@ class Localiser(Revisits):
 
     def _near_hint(self, new: Place, candidates: Array) -> Match | None:
         hint, poses = self._hint, self.own.poses
-        if hint is None or new.index > hint[0] + MEMORY:
+        if hint is None or new.index > hint.keyframe + MEMORY:
             return None
-        hinted = hint[1] @ invert(poses[hint[0]]) @ poses[new.index]
-        places = np.array(self._known.poses)[:, :3, 3]
-        nearest = np.argmin(np.linalg.norm(places[:, :2] - hinted[:2, 3], axis=1))
-        hinted[2, 3] = places[nearest, 2]  # a click has no height
-        known, guess = self._nearest(hinted, candidates)
+        hinted = hint.pose @ invert(poses[hint.keyframe]) @ poses[new.index]
+        offsets = self._offsets(hinted, candidates)
+        hinted[2, 3] += offsets[np.argmin(np.hypot(*offsets.T[:2])), 2]  # a click has no height
+        known, guess = self._nearest(new, hinted, candidates)
 
         def possible(known_from_new: Array) -> bool:
             distance, turn = separation(known_from_new, guess)
@@ -288,6 +297,25 @@ class Localiser(Revisits):
             Tie(None, nodes[m.new], self._pose_by(m, m.new), m.covariance) for m in self.matches
         ]
 
-    def _placed(self, match: Match, first: bool) -> Anchor | None:
+    def _placed(self, matches: list[Match], first: bool) -> Anchor:
         self._hint = None
-        return Anchor(self._pose_by(match, match.new), match)
+        for number, match in enumerate(matches):
+            before = None if first and not number else self.anchors[-1]
+            self.anchors.append(self._filtered(match, before))
+        return self.anchors[-1]
+
+    def _filtered(self, match: Match, before: Anchor | None) -> Anchor:
+        """Faint stains place one keyframe only roughly, so the last ones count too."""
+        pose = self._pose_by(match, match.new)
+        variance = (match.sigma * (1 if match.in_tunnel else IN_TUNNEL / IN_THE_OPEN)) ** 2
+        if before is None or before.keyframe > match.new:
+            return Anchor(match.new, pose, variance)
+        steps = self._steps[before.keyframe + 1 : match.new + 1]
+        prior = before.variance + sum(step.sigma for step in steps) ** 2
+        predicted = (
+            before.pose @ invert(self.own.poses[before.keyframe]) @ self.own.poses[match.new]
+        )
+        axis = np.linalg.eigh(match.covariance[3:, 3:])[1][:, -1]
+        slide = axis * (axis @ (invert(pose) @ predicted)[:3, 3])
+        kept = variance / (variance + prior)
+        return Anchor(match.new, pose @ rigid(None, kept * slide), kept * prior)
