@@ -19,6 +19,8 @@ from tunnel_slam.formats.stations import PrismTrack, read_prism_track
 from tunnel_slam.formats.trajectories import read_trajectory, write_trajectory
 from tunnel_slam.geometry import apply, from_vector
 from tunnel_slam.sensors import Scan, Trajectory
+from tunnel_slam.simulation.drive import START_NS
+from tunnel_slam.simulation.scenarios import SCENARIOS
 
 LEVER = np.array([-0.4, 0.1, 1.5])
 GRID = from_vector(np.array([0, 0, 2.0, 5e5, 4.6e6, 310]))
@@ -52,6 +54,14 @@ def test_the_clock_offset_is_found_and_lost_lock_costs_nothing(late):
     figures = score(Trajectory(stamps(TIMES), poses_at(TIMES)), station(late, noise=0.001)).figures
     assert figures["clock_offset"] == pytest.approx(late, abs=0.004)
     assert figures["ate_rmse"] < 0.003
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_long_halt_does_not_hide_the_offset(seed):
+    drive = SCENARIOS["parked"](seed).drive(seed, None)
+    exact = drive.truth(START_NS + (1e9 * drive.scan_starts).astype(np.int64))
+    found = score(exact, drive.prism_track).figures["clock_offset"]
+    assert found == pytest.approx(drive.station.clock_offset, abs=0.004)
 
 
 def test_steady_motion_reveals_no_offset():
@@ -351,5 +361,5 @@ def test_runs_are_compared_and_their_names_stay_text(evaluate, clean, tmp_path):
         "another run",
     )
     assert "<td>&lt;b&gt;x&lt;/script" in page.read_text()
-    assert '"name": "&lt;b&gt;x' in page.read_text()
+    assert '"name":"&lt;b&gt;x' in page.read_text()
     assert "<b>x<" not in page.read_text()

@@ -146,6 +146,11 @@ def test_sigma_keeps_growing_beside_a_vehicle_once_the_last_cue_is_gone():
     assert trial.sigmas[-1] > 1.7 * trial.sigmas[75]
 
 
+def test_ribs_do_not_discredit_the_camera():
+    (trial,) = trials(SCENARIOS["ribs"](219).driven(length=12.0), 219, image_size=(800, 550))
+    assert not any("contradicts" in warning for warning in trial.result.summary["warnings"])
+
+
 def test_the_cameras_clock_and_mounting_are_learnt():
     (trial,) = quick("loose-camera", 217, image_size=FULL, stops=0)
     assert_held(trial, 0.5)

@@ -12,6 +12,7 @@ STRIDE, LONGEST_SPARSE_STRIDE = 1.0, 300.0  # seconds
 SPARSE = 2.5  # seconds between fixes
 FEWEST_STRIDES, MOST_STRIDES = 10, 400
 MARGIN = 60.0  # seconds beyond the estimate from which strides are taken
+STANDING = 0.02  # metres a stride
 ELASTIC = 0.15  # share by which a comparison may stretch the estimate
 
 
@@ -54,9 +55,12 @@ class Strides:
         lengths = times[ends] - times
         longest = LONGEST_SPARSE_STRIDE if truth.sparse else 3 * STRIDE
         near = (times > first - MARGIN) & (times < last + MARGIN)
-        starts = evenly(
-            np.flatnonzero(near & (lengths >= STRIDE) & (lengths < longest)), MOST_STRIDES
-        )
+        usable = near & (lengths >= STRIDE) & (lengths < longest)
+        moves = np.linalg.norm(truth.positions[ends] - truth.positions, axis=1) > STANDING
+        # A long halt must not drown the way, which alone tells the time.
+        moving = np.flatnonzero(usable & moves)
+        standing = evenly(np.flatnonzero(usable & ~moves), max(len(moving), FEWEST_STRIDES))
+        starts = evenly(np.union1d(moving, standing), MOST_STRIDES)
         ends = ends[starts]
         return cls(times[starts], times[ends], truth.positions[ends] - truth.positions[starts])
 

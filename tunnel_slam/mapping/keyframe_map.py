@@ -10,7 +10,7 @@ from tunnel_slam.geometry import Array, apply
 from tunnel_slam.pointops import evenly, voxel_means
 
 OWN_BODY = 1.0  # metres; nearer returns would smear the robot along the map
-POINTS_A_METRE, USUAL_VOXEL = 34_000, 0.08  # 8 bytes each
+POINTS_A_METRE, USUAL_VOXEL = 46_000, 0.08  # 8 bytes each
 MERGE_POINTS = 4_000_000
 
 

@@ -101,9 +101,10 @@ def registered(
     known: Place,
     guesses: list[Array],
     possible: Callable[[Array], bool] | None = None,
+    leeway: float = np.inf,
 ) -> Match | None:
     """The one pose that the clouds single out, if need be among those that are `possible`."""
-    verdict = verify(new, known, guesses, possible)
+    verdict = verify(new, known, guesses, possible, narrow=leeway < 2 * REPEAT)
     if verdict.reason or (possible and not possible(verdict.transform)):
         return None
     verified = Match(known.index, new.index, verdict.transform, verdict.covariance, new.in_tunnel)
@@ -120,4 +121,4 @@ def followed(new: Place, known: Place, start: Array, leeway: float) -> Match | N
     match = _refined(new, known, start, leeway)
     if match and match.sigma < new.tolerance / 20:
         return match
-    return _sharpest(match, registered(new, known, [start], near))
+    return _sharpest(match, registered(new, known, [start], near, leeway))

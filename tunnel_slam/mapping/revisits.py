@@ -18,7 +18,7 @@ from tunnel_slam.graph.drift import IN_THE_OPEN, IN_TUNNEL
 from tunnel_slam.graph.pose_graph import Chain, Tie, solve
 from tunnel_slam.mapping.fingerprints import Fingerprints, Likeness
 from tunnel_slam.mapping.keyframe_map import KeyframeMap, Submap
-from tunnel_slam.mapping.places import REPEAT, Match, Place, Registrar, followed, registered
+from tunnel_slam.mapping.places import Match, Place, Registrar, followed, registered
 
 AGREEING = 3  # keyframes
 FEWEST_POINTS = 500
@@ -150,9 +150,15 @@ class Revisits(ABC):
         )
 
     def _register(
-        self, new: Place, known: Place, guess: Array, possible: Callable[[Array], bool] | None
+        self,
+        new: Place,
+        known: Place,
+        guess: Array,
+        possible: Callable[[Array], bool] | None,
+        leeway: float = math.inf,
     ) -> Match | None:
-        return registered(new, known, [*self._registrar(new, known, guess), guess], possible)
+        guesses = [*self._registrar(new, known, guess), guess]
+        return registered(new, known, guesses, possible, leeway)
 
     def _recognise(
         self, new: Place, candidates: Array, possible: Callable[[int, Array], bool] | None
@@ -226,10 +232,8 @@ class Loops(Revisits):
         if new.in_tunnel and self._leeway(candidates, new.index).max() > NEARBY:
             return self._recognise(new, candidates, possible)
         known, guess = self._nearest(new, pose, candidates)
-        match = self._register(new, known, guess, partial(possible, known.index))
         leeway = float(self._leeway(np.array(known.index), new.index))
-        # Like fixtures single out no place, but the odometry may leave only one of them.
-        return match or (followed(new, known, guess, leeway) if leeway < 2 * REPEAT else None)
+        return self._register(new, known, guess, partial(possible, known.index), leeway)
 
     def ties(self, nodes: list[int] | range) -> list[Tie]:
         return [

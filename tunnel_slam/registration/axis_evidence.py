@@ -112,6 +112,16 @@ class AxisEvidence:
                 winners.append(best)
         return winners[0] if winners and all(w.beside(winners[0]) for w in winners) else None
 
+    def foreseen(self, possible: Callable[[Array], bool]) -> Place | None:
+        """Where odometry leaves room for only one repeat, fixtures need not prove it alone."""
+        peaks = [p for p in self.places if p.kind == FIXTURES and possible(p.transform)]
+        best = max(peaks, key=lambda place: place.height, default=None)
+        if best is None or best.height < PROOF[FIXTURES][0] or abs(best.shift) <= SAME_PLACE:
+            return None
+        return (
+            best if all(p.beside(best) or p.height < RIVAL * best.height for p in peaks) else None
+        )
+
     def constraints(self, place: Place, transform: Array) -> list[Constraints]:
         """What the marks that agree at `place` ask of a pose next to it."""
         moving, heights = Unrolled.of(self._source, self._target, transform), place.correlations

@@ -126,6 +126,7 @@ def _in_tunnel(
     guesses: list[Array],
     tubes: list[Tube],
     expected: Callable[[Array], bool] | None,
+    narrow: bool,
 ) -> Verdict:
     """The walls fit everywhere, so the marks on them decide, over all slides and headings."""
     moving, fixed = (
@@ -136,6 +137,7 @@ def _in_tunnel(
         return _no_overlap(guesses[0], [])
     evidence = AxisEvidence(moving, fixed, [fit.transform for fit in headings])
     proved = evidence.singled_out(lambda _: True) or (expected and evidence.singled_out(expected))
+    proved = proved or (expected and narrow and evidence.foreseen(expected)) or None
     place = proved or _likeliest(evidence.places, guesses[0])
     fit = _fit(source, target, place.transform) if place else headings[0]
     if fit is None or fit.support < LEAST_OVERLAP:
@@ -161,13 +163,15 @@ def verify(
     target: Scanned,
     guesses: list[Array],
     expected: Callable[[Array], bool] | None = None,
+    narrow: bool = False,
 ) -> Verdict:
     """Refine and judge guesses at target_from_source; the method's own comes first.
 
-    Where a tunnel repeats itself, `expected` may rule some of the repeats out.
+    Where a tunnel repeats itself, `expected` may rule some of the repeats out. It is `narrow` if
+    it leaves less room than any pattern repeats in.
     """
     if not guesses:
         return Verdict(np.eye(4), "no matches were found")
     if tubes := tubes_of(source, target):
-        return _in_tunnel(source, target, guesses, tubes, expected)
+        return _in_tunnel(source, target, guesses, tubes, expected, narrow)
     return _anywhere(source, target, guesses)

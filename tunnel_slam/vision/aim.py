@@ -16,6 +16,8 @@ from tunnel_slam.vision.features import Picture
 FEWEST_PAIRS, MOST_PAIRS = 8, 30
 FEWEST_FEATURES, MOST_FEATURES = 25, 120
 LEAST_FLOW = 1.0  # pixels, at half the resolution
+WINDOW = (13, 13)
+CORNER = 0.15  # the weaker slope, relative to the stronger
 PAUSE = 4  # images after a pair that showed nothing
 DELAYS = np.linspace(-0.12, 0.16, 15)  # seconds
 ASKEW = math.radians(12)
@@ -32,8 +34,14 @@ def _flow(first: Array, second: Array) -> tuple[Array, Array] | None:
     starts = cv2.goodFeaturesToTrack(first, MOST_FEATURES, 0.02, 10)
     if starts is None:
         return None
-    ends, found, _ = cv2.calcOpticalFlowPyrLK(first, second, starts, None, winSize=(13, 13))
-    back = cv2.calcOpticalFlowPyrLK(second, first, ends, None, winSize=(13, 13))[0]
+    # A point on an edge slides along it, which would pass for travel.
+    columns, rows = starts[:, 0].astype(int).T
+    slopes = cv2.cornerEigenValsAndVecs(first, WINDOW[0], 3)[rows, columns, :2]
+    starts = starts[slopes.min(1) > CORNER * slopes.max(1)]
+    if len(starts) < FEWEST_FEATURES:
+        return None
+    ends, found, _ = cv2.calcOpticalFlowPyrLK(first, second, starts, None, winSize=WINDOW)
+    back = cv2.calcOpticalFlowPyrLK(second, first, ends, None, winSize=WINDOW)[0]
     moved, missed = (np.linalg.norm(points - starts, axis=2) for points in (ends, back))
     good = (found > 0) & (moved > LEAST_FLOW) & (missed < 0.3)
     return (2 * starts[good], 2 * ends[good]) if good.sum() >= FEWEST_FEATURES else None
