@@ -47,7 +47,7 @@ def measure(job):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=FIRST_SEED)
-    parser.add_argument("--length", type=float, default=20.0)
+    parser.add_argument("--length", type=float, default=12.0)
     parser.add_argument("--tunnel", choices=TUNNELS, default="usual")
     parser.add_argument("--lidar", type=int, nargs=2, default=(128, 1024), help="Beams, columns.")
     parser.add_argument("--only", nargs="+", default=[""], help="Parts of the forms' names.")

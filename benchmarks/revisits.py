@@ -104,7 +104,7 @@ PARTS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=PARTS)
-    parser.add_argument("--seed", type=int, default=FIRST_SEED)
+    parser.add_argument("--seed", type=int, default=FIRST_SEED + 50)
     options = parser.parse_args()
     for measure, count, *headings in map(PARTS.get, options.parts):
         print_header(*headings)

@@ -69,8 +69,7 @@ def render_page(
             for plot in plots
         ),
         table=_table(table),
-        plots=json.dumps(plots, separators=(",", ":")).replace(
-            "<", "\\u003c"
-        ),  # no text can end the script
+        # So that no text can end the script.
+        plots=json.dumps(plots, separators=(",", ":")).replace("<", "\\u003c"),
         plotly=get_plotlyjs(),
     )

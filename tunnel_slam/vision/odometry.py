@@ -23,6 +23,8 @@ from tunnel_slam.vision.veil import Veil
 ANCHOR_DISTANCE = 1.0  # metres
 FEWEST_CELLS, SURE_CELLS = 5, 8  # what travels with the robot fills only a part of the view
 FIRST_INLIERS = 30  # for the first proof of the speed, which nothing can check
+FIRST_DIRT = 0.15  # likewise, the most: dirt holds features back until the veil has learnt it
+DIRTY_INLIERS = 45  # what the veil leaves of the dirt can outvote fewer
 CHANCE_DIRT = 0.05  # share of the features that seem to stick to a clean lens
 SMEAR_LEFT = 0.9  # after each anchor
 DIRT_DRAG = 0.15  # metres by which dirt may hold back the features that it overlaps
@@ -58,6 +60,7 @@ class CameraOdometry:
         self._veil = Veil()
         self.smear = 0.0  # the dirt that the veil has yet to take out wholly
         self._dirt = 0.5  # share of the features that stick to the lens, until it is measured
+        self._worst_dirt = 0.0
         self._anchor: Anchor | None = None
         self.shot: Shot | None = None
         self._spent = False
@@ -108,6 +111,7 @@ class CameraOdometry:
         if tracks.stuck is not None:
             self._dirt = max(tracks.stuck - CHANCE_DIRT, 0.0)
             self.smear = max(self.smear, self._dirt)
+            self._worst_dirt = max(self._worst_dirt, self._dirt)
         good, moved = tracks.found[0], tracks.moved[0]
         if good.sum() < FEWEST_INLIERS:
             return None
@@ -115,12 +119,17 @@ class CameraOdometry:
         if stands and not only_slid(guess, situation.axis):
             self._spent = bool(np.linalg.norm(guess[:3, 3]) > 0.1)
             return None
+        if not (stands or situation.sure) and self._dirt > FIRST_DIRT:
+            return None
         kept, picture = np.flatnonzero(good if stands else moved), shot.picture
         pixels = tracks.pixels[0, kept]
         seen = anchor.landmarks(anchor.rows[kept]), shot.exposure, picture.rays(pixels)
         known = picture.focal, situation.expected, self.calibration
         found = Problem(*seen, tracks.sure[0, kept], *known).solve(guess)
         if found is None or not _credible(found, picture.cells(pixels), situation, stands):
+            return None
+
+        if not stands and self._worst_dirt > FIRST_DIRT and found.inliers.sum() < DIRTY_INLIERS:
             return None
 
         anchor.travelled = separation(found.motion, np.eye(4))[0]
