@@ -98,7 +98,7 @@ class Aim:
         misses, turns, stated = map(np.array, (self._misses, self._turns, self._stated_turns))
         usual = np.median(misses, axis=0)
         scatter = np.median(np.linalg.norm(misses - usual, axis=1))
-        if np.linalg.norm(usual) > max(math.sin(ASKEW), CLEARLY * scatter):
+        if np.linalg.norm(usual) > math.sin(ASKEW) > 2 * scatter:
             self.fault = "it does not travel the way that it should"
 
         def misfit(predicted: Array) -> Array:

@@ -23,8 +23,7 @@ from tunnel_slam.vision.veil import Veil
 ANCHOR_DISTANCE = 1.0  # metres
 FEWEST_CELLS, SURE_CELLS = 5, 8  # what travels with the robot fills only a part of the view
 FIRST_INLIERS = 30  # for the first proof of the speed, which nothing can check
-FIRST_DIRT = 0.15  # likewise, the most: dirt holds features back until the veil has learnt it
-DIRTY_INLIERS = 45  # what the veil leaves of the dirt can outvote fewer
+DIRTY, DIRTY_INLIERS = 0.15, 45  # what the veil leaves of that much dirt can outvote fewer
 CHANCE_DIRT = 0.05  # share of the features that seem to stick to a clean lens
 SMEAR_LEFT = 0.9  # after each anchor
 DIRT_DRAG = 0.15  # metres by which dirt may hold back the features that it overlaps
@@ -119,8 +118,6 @@ class CameraOdometry:
         if stands and not only_slid(guess, situation.axis):
             self._spent = bool(np.linalg.norm(guess[:3, 3]) > 0.1)
             return None
-        if not (stands or situation.sure) and self._dirt > FIRST_DIRT:
-            return None
         kept, picture = np.flatnonzero(good if stands else moved), shot.picture
         pixels = tracks.pixels[0, kept]
         seen = anchor.landmarks(anchor.rows[kept]), shot.exposure, picture.rays(pixels)
@@ -129,7 +126,9 @@ class CameraOdometry:
         if found is None or not _credible(found, picture.cells(pixels), situation, stands):
             return None
 
-        if not stands and self._worst_dirt > FIRST_DIRT and found.inliers.sum() < DIRTY_INLIERS:
+        dirty = not stands and self._worst_dirt > DIRTY
+        shortfall = dirty * max(1 - found.inliers.sum() / DIRTY_INLIERS, 0.0)
+        if shortfall and not situation.sure:
             return None
 
         anchor.travelled = separation(found.motion, np.eye(4))[0]
@@ -143,6 +142,7 @@ class CameraOdometry:
         few = good.sum() < max(0.3 * anchor.first_count, 25)
         self._spent = anchor.travelled > ANCHOR_DISTANCE or few or (anchor.hasty and not stands)
         covariance = found.covariance + self._hidden_errors(anchor, situation.axis, stands)
+        covariance += along_axis(situation.axis, (shortfall * DIRT_DRAG) ** 2)
         guessed = situation.axis if stands and not situation.known else None
         return Edge("camera", anchor.node, node, found.motion, covariance, guessed)
 
