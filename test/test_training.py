@@ -20,8 +20,7 @@ from tunnel_slam.simulation.stations import PAIR_DISTANCE, scattered_scans
 from tunnel_slam.simulation.tunnel import coripe_like
 from tunnel_slam.training.job import train
 from tunnel_slam.training.labels import given_poses, tracked_poses
-from tunnel_slam.training.loop import Trainer
-from tunnel_slam.training.losses import losses
+from tunnel_slam.training.loop import Trainer, losses
 from tunnel_slam.training.pairs import augment, pairs_within
 from tunnel_slam.training.recipe import Recipe
 from tunnel_slam.training.recorded import split_by_place

@@ -11,6 +11,11 @@ ANGLE_UNIT = math.radians(15)
 ANGLE_NEIGHBOURS = 3
 
 
+def angles_between(first: Tensor, second: Tensor) -> Tensor:
+    cosines = (first * second).sum(-1) + 0.0  # + 0.0 clears a negative zero
+    return torch.atan2(torch.linalg.cross(first, second).norm(dim=-1), cosines)
+
+
 class ScalarEmbedding(nn.Module):
     """A linear layer on a sinusoidal code. It depends on one scalar, so it is tabulated."""
 
@@ -43,9 +48,7 @@ class StructureEmbedding(nn.Module):
         count = min(ANGLE_NEIGHBOURS + 1, len(nodes))
         nearest = distances.topk(count, largest=False).indices[:, min(1, count - 1) :]
         anchors = (nodes[nearest] - nodes[:, None]).transpose(0, 1)[:, :, None]
-        sines = torch.linalg.cross(anchors, offsets[None]).norm(dim=-1)
-        cosines = (anchors * offsets).sum(-1) + 0.0  # + 0.0 clears a negative zero
-        by_angle = self.angle(torch.atan2(sines, cosines) / ANGLE_UNIT).amax(0)
+        by_angle = self.angle(angles_between(anchors, offsets[None]) / ANGLE_UNIT).amax(0)
         return self.distance(distances / self.distance_unit) + by_angle
 
 
@@ -58,7 +61,7 @@ class AttentionLayer(nn.Module):
         self.expand, self.squeeze = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
         self.attention_norm, self.output_norm = nn.LayerNorm(width), nn.LayerNorm(width)
 
-    def forward(self, features: Tensor, other: Tensor, structure: Tensor | None = None) -> Tensor:
+    def attend(self, features: Tensor, other: Tensor, structure: Tensor | None = None) -> Tensor:
         query, key, value = (
             layer(rows).view(len(rows), HEADS, -1).transpose(0, 1)
             for layer, rows in ((self.query, features), (self.key, other), (self.value, other))
@@ -69,5 +72,11 @@ class AttentionLayer(nn.Module):
             folded = query @ self.structure.weight.view(HEADS, query.shape[2], -1)
             logits = logits + (structure @ folded.permute(1, 2, 0)).permute(2, 0, 1)
         attended = (logits / math.sqrt(query.shape[2])).softmax(-1) @ value
-        features = self.attention_norm(features + self.merge(attended.transpose(0, 1).flatten(1)))
+        return self.merge(attended.transpose(0, 1).flatten(1))
+
+    def update(self, features: Tensor, message: Tensor) -> Tensor:
+        features = self.attention_norm(features + message)
         return self.output_norm(features + self.squeeze(functional.relu(self.expand(features))))
+
+    def forward(self, features: Tensor, other: Tensor, structure: Tensor | None = None) -> Tensor:
+        return self.update(features, self.attend(features, other, structure))

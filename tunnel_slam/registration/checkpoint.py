@@ -12,28 +12,37 @@ from safetensors.torch import save
 from tunnel_slam.errors import InputError
 from tunnel_slam.formats.atomic import atomic
 from tunnel_slam.registration.authors import AUTHORS_SUFFIXES, import_checkpoint
+from tunnel_slam.registration.cdmct import CDMCT
 from tunnel_slam.registration.cofinet import CoFiNet
+from tunnel_slam.registration.dgr import DGR
 from tunnel_slam.registration.geotransformer import GeoTransformer
-from tunnel_slam.registration.matcher import Matcher
+from tunnel_slam.registration.lmvr import LMVR
+from tunnel_slam.registration.model import Model
 from tunnel_slam.registration.model_config import ModelConfig
 
-FORMAT_VERSION = 2
-MODELS: dict[str, type[Matcher]] = {"geotransformer": GeoTransformer, "cofinet": CoFiNet}
+FORMAT_VERSION = 3
+MODELS: dict[str, type[Model]] = {
+    "geotransformer": GeoTransformer,
+    "cofinet": CoFiNet,
+    "dgr": DGR,
+    "lmvr": LMVR,
+    "cdmct": CDMCT,
+}
 
 
-def shipped(method: str) -> Path:
-    return Path(__file__).parent / "weights" / f"{method}_tunnel.safetensors"
+def shipped(method: str, scenes: str = "tunnel") -> Path:
+    return Path(__file__).parent / "weights" / f"{method}_{scenes}.safetensors"
 
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def new_model(config: ModelConfig) -> Matcher:
+def new_model(config: ModelConfig) -> Model:
     return MODELS[config.method](config)
 
 
-def save_model(model: Matcher, path: Path) -> None:
+def save_model(model: Model, path: Path) -> None:
     tensors = {name: tensor.detach().half().cpu() for name, tensor in model.state_dict().items()}
     header = {"version": FORMAT_VERSION, "config": asdict(model.config)}
     with atomic(path) as scratch:
@@ -45,12 +54,12 @@ def _config(header: dict[str, Any]) -> ModelConfig:
     if header["version"] == 1:
         fields["inputs"] = 6
         fields["neighbour_limits"] = [fields.pop("neighbour_limit")] * len(fields["widths"])
-    for name in ("widths", "neighbour_limits"):
-        fields[name] = tuple(fields[name])
+    for name in ("widths", "neighbour_limits", "without"):
+        fields[name] = tuple(fields.get(name, ()))
     return ModelConfig(**fields)
 
 
-def load_model(path: Path) -> Matcher:
+def load_model(path: Path) -> Model:
     """One of our files, or a checkpoint of GeoTransformer's authors."""
     if not path.is_file():
         raise InputError(f"the weights file {path} does not exist")

@@ -61,7 +61,7 @@ class Exchange(nn.Module):
 
 
 class CoFiNet(Matcher):
-    estimator = "ransac"
+    estimators = ("ransac", "lgr")
     telling_confidence = 0.04
 
     def __init__(self, config: ModelConfig) -> None:

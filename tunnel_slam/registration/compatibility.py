@@ -38,3 +38,12 @@ def second_order(source: Array, target: Array, tolerance: float) -> Array:
     """N x N: for two compatible matches, how many others are compatible with both."""
     table = first_order(source, target, tolerance)
     return table * (table @ table.T)
+
+
+def consensus(source: Array, target: Array, tolerance: float) -> Array:
+    """From 0 to 1: how firmly each match belongs to the largest compatible group."""
+    table, share = second_order(source, target, tolerance), np.ones(len(source), np.float32)
+    for _ in range(20):
+        share = table @ share
+        share /= share.max() + 1e-30
+    return share

@@ -16,7 +16,7 @@ from tunnel_slam.registration.sinkhorn import assignment
 
 
 class GeoTransformer(Matcher):
-    estimator = "lgr"
+    estimators = ("lgr", "ransac")
     telling_confidence = 0.45
 
     def __init__(self, config: ModelConfig) -> None:

@@ -1,4 +1,4 @@
-"""The KPConv feature pyramid (Thomas et al., 2019), as GeoTransformer and CoFiNet lay it out."""
+"""The KPConv feature pyramid (Thomas et al., 2019), as the three models on it lay it out."""
 
 import math
 from dataclasses import dataclass
@@ -54,6 +54,10 @@ class KPConv(nn.Module):
     def __init__(self, config: ModelConfig, stage: int, inputs: int, outputs: int) -> None:
         super().__init__()
         self.mix = nn.Linear(15 * inputs, outputs)
+        if config.general:  # with all outer kernel points alike, a turn changes little at first
+            weights = self.mix.weight.data.view(outputs, 15, inputs)
+            weights[:, 2:] = weights[:, 1:2]
+            weights[:, 0] *= 8
         own = None
         if config.published:
             radius, turn = config.radius * 2**stage, 2 * math.pi * float(torch.rand(()))
@@ -70,6 +74,17 @@ class KPConv(nn.Module):
             else support.influence(self.kernel_points, around.sum(2) > 0)
         )
         return self.mix(torch.bmm(influence, around).flatten(1))
+
+
+class PointWise(nn.Module):
+    """In place of a first KPConv, where the input already describes each point's surroundings."""
+
+    def __init__(self, config: ModelConfig, stage: int, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.mix = nn.Sequential(nn.Linear(inputs, 2 * outputs), nn.ReLU(), nn.Linear(2 * outputs, outputs))
+
+    def forward(self, features: Tensor, support: Support) -> Tensor:
+        return self.mix(features)
 
 
 class CloudNorm(nn.GroupNorm):
@@ -115,12 +130,13 @@ class Residual(nn.Module):
 class Backbone(nn.Module):
     """`deep` stages have a third block. The decoder starts from features of `top_width`."""
 
-    def __init__(self, config: ModelConfig, deep: bool, top_width: int) -> None:
+    def __init__(self, config: ModelConfig, deep: bool, top_width: int, outputs: int = 0) -> None:
         super().__init__()
         self.config, widths = config, config.widths
-        self.first = KPConv(config, 0, config.inputs, widths[0] // 2)
-        self.first_norm = CloudNorm(config, widths[0] // 2)
-        self.first_block = Residual(config, 0, widths[0] // 2, widths[0])
+        first = widths[0] if config.general else widths[0] // 2
+        self.first = (PointWise if config.general else KPConv)(config, 0, config.inputs, first)
+        self.first_norm = CloudNorm(config, first)
+        self.first_block = Residual(config, 0, first, widths[0])
         steps = list(enumerate(pairwise(widths)))
         self.down = nn.ModuleList(Residual(config, s, a, a) for s, (a, _) in steps)
         self.expand = nn.ModuleList(Residual(config, s + 1, a, b) for s, (a, b) in steps)
@@ -128,7 +144,7 @@ class Backbone(nn.Module):
         (fine, above), *rising = pairwise([*widths[config.fine_stage : -1], top_width])
         self.up = nn.ModuleList(
             [
-                nn.Linear(fine + above, config.fine_width),
+                nn.Linear(fine + above, outputs or config.fine_width),
                 *(_unary(config, a + b, a) for a, b in rising),
             ]
         )

@@ -1,22 +1,29 @@
 """What the coarse-to-fine models share: match nodes, then the points of their patches."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from tunnel_slam.geometry import Array
-from tunnel_slam.registration.estimators import Matches
+from tunnel_slam.registration.estimators import (
+    Hypothesis,
+    Matches,
+    local_to_global,
+    ransac,
+    slide_to_confident,
+)
+from tunnel_slam.registration.model import RANSAC_TRIALS, RUNNERS_UP, Model
 from tunnel_slam.registration.model_config import ModelConfig
 from tunnel_slam.registration.pyramid import Pyramid, build_pyramid
 from tunnel_slam.registration.views import View
 
+MORE_NODES = 1.75  # in a tunnel, so that a row of like fixtures does not crowd out the other rows
+
 
 @dataclass(frozen=True)
 class Encoded:
-    """All that depends on one cloud alone, so that a keyframe's can be kept."""
-
     pyramid: Pyramid
     features: list[Tensor]
 
@@ -45,19 +52,35 @@ class Comparison:
         )
 
 
-class Matcher(nn.Module, ABC):
-    estimator: str  # the one that its paper uses
+class Matcher(Model[Encoded]):
     telling_confidence: float  # that of a point match which is worth trusting
 
     def __init__(self, config: ModelConfig) -> None:
-        super().__init__()
-        self.config = config
+        super().__init__(config)
         self.dustbin = nn.Parameter(torch.tensor(1.0))
 
     def encode(self, view: View) -> Encoded:
-        pyramid = build_pyramid(view.points, self.config, self.dustbin.device)
-        features = torch.as_tensor(view.features, device=self.dustbin.device)
-        return Encoded(pyramid, self._encode(features, pyramid))
+        pyramid = build_pyramid(view.points, self.config, self.device)
+        return Encoded(pyramid, self._encode(self.tensor(view.features), pyramid))
+
+    def estimate(
+        self,
+        source: Encoded,
+        target: Encoded,
+        estimator: str | None = None,
+        node_matches: int | None = None,
+    ) -> list[Hypothesis]:
+        config, radius = self.config, self.config.acceptance_radius
+        count = node_matches or round(config.node_matches * (MORE_NODES if config.tunnel else 1))
+        matches = self.matches(self.compare(target, source), count)
+        if (estimator or self.estimators[0]) == "lgr":
+            found = [best] if (best := local_to_global(matches, radius)) else []
+        else:
+            found = ransac(matches, radius, 1 + RUNNERS_UP * config.general, RANSAC_TRIALS)
+        if not config.tunnel:
+            return found
+        telling = self.telling_confidence
+        return [slide_to_confident(matches, best.transform, radius, telling) for best in found]
 
     @abstractmethod
     def _encode(self, features: Tensor, pyramid: Pyramid) -> list[Tensor]: ...

@@ -1,6 +1,10 @@
-"""The sizes and radii of the learned models. Lengths are metres."""
+"""The sizes and radii of the learned models. Lengths are metres; for general models, voxels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from tunnel_slam.registration import shape_features
+
+ABLATIONS = ("mcde", "weighting", "ccnet")
 
 
 @dataclass(frozen=True)
@@ -9,6 +13,8 @@ class ModelConfig:
 
     method: str = "geotransformer"
     published: bool = False  # the authors' input, norms and kernels, so that their weights fit
+    general: bool = False  # for any scene, at a scale that is chosen from the clouds
+    without: tuple[str, ...] = ()  # parts of CDMCT that are left out
     inputs: int = 7  # features a point
     voxel: float = 0.3
     radius: float = 0.7
@@ -29,6 +35,10 @@ class ModelConfig:
     circle_scale: float = 24.0
 
     @property
+    def tunnel(self) -> bool:
+        return not (self.published or self.general)
+
+    @property
     def fine_stage(self) -> int:
         """The stage whose points are matched, counted from 0."""
         return int(self.published)
@@ -41,6 +51,27 @@ class ModelConfig:
 COMPACT = {
     "geotransformer": ModelConfig(),
     "cofinet": ModelConfig(method="cofinet", fine_width=32, node_matches=200),
+}
+_GENERAL = ModelConfig(
+    general=True,
+    inputs=shape_features.COUNT,
+    voxel=1.0,
+    radius=2.4,
+    sigma=1.4,
+    distance_unit=4.0,
+    patch_size=48,
+    node_matches=128,
+    match_radius=1.0,
+    top_k=3,
+    least_confidence=0.03,
+    acceptance_radius=1.8,
+)
+GENERAL = {
+    "geotransformer": _GENERAL,
+    "cofinet": replace(_GENERAL, method="cofinet", fine_width=32),
+    "cdmct": replace(_GENERAL, method="cdmct", fine_width=32, blocks=4),
+    "dgr": replace(_GENERAL, method="dgr", widths=(48, 64, 96), fine_width=32),
+    "lmvr": replace(_GENERAL, method="lmvr", widths=(48, 64, 96), fine_width=32),
 }
 PUBLISHED = {
     "3dmatch": ModelConfig(

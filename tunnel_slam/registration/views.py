@@ -1,10 +1,10 @@
-"""A scan as a model sees it: thinned, with features, and for our models in the tunnel's frame."""
+"""A scan as a model sees it: thinned, with features, and in the frame that suits the model."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, apply, rigid, yaw_rotation
+from tunnel_slam.geometry import Array, apply, rigid, rotation_exp, yaw_rotation
 from tunnel_slam.pointops import (
     Neighbours,
     Planes,
@@ -17,6 +17,7 @@ from tunnel_slam.pointops import (
 from tunnel_slam.registration.cross_section import departures
 from tunnel_slam.registration.lighting import wall_shade
 from tunnel_slam.registration.model_config import ModelConfig
+from tunnel_slam.registration.shape_features import shape_features
 from tunnel_slam.registration.tube import Tube, axis_frame
 from tunnel_slam.tracking.cues import OWN_BODY
 
@@ -29,13 +30,16 @@ FEWEST_NODES = 4
 CONTRAST = slice(1, 3)  # the features that come from reflectivity
 FIXTURE, FIXTURE_GAIN = 6, 6.0  # the feature that says so, and its largest value
 HALF_TURN = rigid(yaw_rotation(np.pi))
+GENERAL_VOXELS = 2500  # in a typical cloud
+# In training no view lies along the grid that it was thinned on.
+OFF_GRID = rigid(rotation_exp(np.array([0.5, 0.3, 0.4])))
 
 
 @dataclass(frozen=True)
 class View:
     points: Array
     features: Array
-    view_from_scan: Array
+    view_from_scan: Array  # for a general model it also scales
 
     def moved(self, transform: Array) -> "View":
         return View(apply(transform, self.points), self.features, transform @ self.view_from_scan)
@@ -119,17 +123,26 @@ def _plain_view(cloud: Array, centre: Array, config: ModelConfig) -> View:
     return View(points, np.ones((len(points), 1), np.float32), rigid(None, -centre))
 
 
-def view_of(cloud: Array, config: ModelConfig) -> View | None:
-    """The view of a finite N x 3 or N x 4 cloud, or None if it has too little surface."""
+def _general_view(cloud: Array, centre: Array, voxel: float) -> View:
+    points = voxel_means((cloud[:, :3] - centre) / voxel, 1.0)
+    shrunk = rigid(np.eye(3) / voxel, -centre / voxel)
+    return View(points, shape_features(points), shrunk).moved(OFF_GRID)
+
+
+def view_of(cloud: Array, config: ModelConfig, voxel: float = 1.0) -> View | None:
+    """The view of a finite N x 3 or N x 4 cloud, or None if it has too little surface.
+
+    A general model needs a `voxel`: one size for all the clouds that it is to compare.
+    """
     if len(cloud) < FEWEST_POINTS:
         return None
     cloud = as_float32(cloud)
     centre = np.median(evenly(cloud, 2003)[:, :3], axis=0)
-    view = (
-        _plain_view(cloud, centre, config)
-        if config.published
-        else _tunnel_view(cloud, centre, config)
-    )
+    view: View | None
+    if config.general:
+        view = _general_view(cloud, centre, voxel)
+    else:
+        view = (_plain_view if config.published else _tunnel_view)(cloud, centre, config)
     return view if view and roomy(view.points, config) else None
 
 

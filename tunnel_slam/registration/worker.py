@@ -10,7 +10,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from tunnel_slam.errors import TunnelSlamError
+from tunnel_slam.errors import InputError, TunnelSlamError
 from tunnel_slam.geometry import Array
 from tunnel_slam.process import tune_for_tracking
 
@@ -72,6 +72,8 @@ def _serve(method: str, weights: Path | None) -> None:
 
     try:
         model = LearnedRegistrar.load(method, weights)
+        if model.model.config.general:
+            raise InputError(f"{weights} holds a general model; SLAM needs one for tunnels")
     except TunnelSlamError as error:
         pickle.load(sys.stdin.buffer)
         answers.write(pickle.dumps(error))

@@ -14,7 +14,7 @@ from tunnel_slam.formats.atomic import atomic, refuse_existing
 from tunnel_slam.progress import Progress, silent
 from tunnel_slam.registration.authors import AUTHORS_SUFFIXES
 from tunnel_slam.registration.checkpoint import FORMAT_VERSION, best_device, save_model
-from tunnel_slam.registration.matcher import Matcher
+from tunnel_slam.registration.model import Model
 from tunnel_slam.training.loop import Trainer, successes
 from tunnel_slam.training.pairs import Split
 from tunnel_slam.training.recipe import Recipe
@@ -62,10 +62,10 @@ def _save_state(out: Path, identity: str, state: dict[str, Tensor]) -> None:
 
 
 def _split(
-    recipe: Recipe, model: Matcher, team: Team, say: Callable[[str], None], progress: Progress
+    recipe: Recipe, model: Model, team: Team, say: Callable[[str], None], progress: Progress
 ) -> Split:
     if recipe.data is None:
-        return simulated_split(recipe.worlds, model.config, team.share, progress)
+        return simulated_split(recipe.worlds, recipe.scenes, model.config, team.share, progress)
     from tunnel_slam.training.recorded import recorded_split
 
     split = recorded_split(recipe.data, recipe, model.config, say, progress)

@@ -20,7 +20,8 @@ from tunnel_slam.geometry import Array, invert, rigid, separation
 from tunnel_slam.inputs.replay import replay
 from tunnel_slam.progress import Progress
 from tunnel_slam.registration.model_config import ModelConfig
-from tunnel_slam.registration.views import view_of
+from tunnel_slam.registration.scale import voxel_for
+from tunnel_slam.registration.views import FEWEST_POINTS, GENERAL_VOXELS, View, view_of
 from tunnel_slam.sensors import SECOND_NS, Trajectory
 from tunnel_slam.slam import Slam
 from tunnel_slam.training.pairs import Posed
@@ -32,6 +33,19 @@ MOST_SCANS = 5000  # about a gigabyte
 FULL = f"only the first {MOST_SCANS} scans that are {SPACING} m apart are used"
 
 Stretch = list[Posed]  # scans whose poses relative to each other can be trusted
+
+
+class _Viewer:
+    """For a general model, the first scan sets the scale of all."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        self._config, self._voxel = config, 0.0
+
+    def view(self, cloud: Array) -> View | None:
+        if len(cloud) < FEWEST_POINTS:
+            return None
+        self._voxel = self._voxel or voxel_for(cloud, GENERAL_VOXELS)
+        return view_of(cloud, self._config, self._voxel)
 
 
 def given_poses(
@@ -46,11 +60,12 @@ def given_poses(
     files, poses, scans = scan_files(folder), read_poses(poses_file), Stretch()
     if len(files) != len(poses):
         raise InputError(f"{poses_file} has {len(poses)} poses for {len(files)} scans")
+    viewer, spacing = _Viewer(config), 0.0 if config.general else SPACING
     for done, (file, pose) in enumerate(zip(files, poses, strict=True), 1):
-        if not scans or separation(pose, scans[-1].world_from_scan)[0] >= SPACING:
+        if not scans or separation(pose, scans[-1].world_from_scan)[0] >= spacing:
             cloud = read_cloud(file)
             cloud = cloud[np.isfinite(cloud[:, :3]).all(1) & cloud[:, :3].any(1)]
-            if view := view_of(cloud, config):
+            if view := viewer.view(cloud):
                 scans.append(Posed(view, pose))
         progress(done / len(files))
         if len(scans) == MOST_SCANS:
@@ -95,7 +110,7 @@ def tracked_poses(
     """A stretch ends where the run was lost, or slid along the axis with no station to tell."""
     slam, kept, count = Slam(recipe.settings), dict[int, Posed](), 0
     track = _station(recording, recipe) if recipe.truth else None
-    last, last_pose = 0, np.eye(4)
+    last, last_pose, viewer = 0, np.eye(4), _Viewer(config)
     with replay(recording, slam) as played:
         for done, estimate in enumerate(played.steps, 1):
             progress(done / played.total)
@@ -103,7 +118,7 @@ def tracked_poses(
                 continue
             blind = estimate.degenerate and count - last >= BLIND_SPACING
             due = not kept or blind or separation(estimate.pose, last_pose)[0] >= SPACING
-            if due and (view := view_of(slam.sweep.cloud, config)):
+            if due and (view := viewer.view(slam.sweep.cloud)):
                 kept[count] = Posed(view, invert(estimate.pose) @ slam.sweep_pose)  # from the base
                 last, last_pose = count, estimate.pose
             count += 1

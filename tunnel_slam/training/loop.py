@@ -1,6 +1,7 @@
 """The training step, and the recall that judges it."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,20 +10,39 @@ from torch.nn.utils import clip_grad_norm_, parameters_to_vector
 
 from tunnel_slam.geometry import Array, separation
 from tunnel_slam.registration.learned import LearnedRegistrar
+from tunnel_slam.registration.cdmct import CDMCT
+from tunnel_slam.registration.dgr import DGR
+from tunnel_slam.registration.lmvr import LMVR
 from tunnel_slam.registration.matcher import Matcher
-from tunnel_slam.training.losses import losses
+from tunnel_slam.registration.model import Model
+from tunnel_slam.training.descriptor_losses import cdmct_losses, dgr_losses, lmvr_losses
+from tunnel_slam.training.losses import matcher_losses
 from tunnel_slam.training.pairs import Pair, augment
 from tunnel_slam.training.team import Team
 
 LEARNING_RATE, PUBLISHED_RATE = 1e-3, 1e-4
 WARM_UP_STEPS = 100
 SUCCESS = (0.3, math.radians(3))
+GENERAL_SUCCESS = (2.0, math.radians(5))  # in voxels, at the middle of the source
 
 
-def succeeded(estimate: Array, truth: Array) -> bool:
-    """Within 0.3 m and 3 degrees."""
+def succeeded(estimate: Array, truth: Array, bounds: tuple[float, float] = SUCCESS) -> bool:
     distance, angle = separation(estimate, truth)
-    return distance < SUCCESS[0] and angle < SUCCESS[1]
+    return distance < bounds[0] and angle < bounds[1]
+
+
+def losses(
+    model: Model, pair: Pair, rng: np.random.Generator, tuning: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Those of a method's first and second stage."""
+    if isinstance(model, DGR):
+        return dgr_losses(model, pair, rng)
+    if isinstance(model, LMVR):
+        return lmvr_losses(model, pair, rng)
+    if isinstance(model, CDMCT):
+        return cdmct_losses(model, pair, rng)
+    assert isinstance(model, Matcher)
+    return matcher_losses(model, pair, rng, tuning)
 
 
 class Trainer:
@@ -31,7 +51,7 @@ class Trainer:
     A step depends only on its number and on `state`, so a resumed run ends as an unbroken one.
     """
 
-    def __init__(self, model: Matcher, steps: int, tuning: bool, team: Team) -> None:
+    def __init__(self, model: Model, steps: int, tuning: bool, team: Team) -> None:
         self.model, self.steps, self.done = model, steps, 0
         self._tuning, self._team = tuning, team
         self._learning_rate = PUBLISHED_RATE if model.config.published else LEARNING_RATE
@@ -53,13 +73,13 @@ class Trainer:
             (1 + math.cos(math.pi * self.done / (self.steps + 1))) / 2,
         )
         pair = augment(pairs[rng.integers(len(pairs))], self.model.config, rng)
-        coarse, fine = losses(self.model, pair, rng, self._tuning)
+        first, second = losses(self.model, pair, rng, self._tuning)
         self._optimiser.zero_grad()
-        (coarse + fine).backward()
+        (first + second).backward()
         self._share_gradients()
         if clip_grad_norm_(self.model.parameters(), 2.0).isfinite():
             self._optimiser.step()
-        return coarse.item() + fine.item()
+        return first.item() + second.item()
 
     def state(self) -> dict[str, Tensor]:
         tensors = {f"model/{name}": value for name, value in self.model.state_dict().items()}
@@ -78,10 +98,14 @@ class Trainer:
         self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
 
 
-def successes(model: Matcher, pairs: list[Pair]) -> int:
+def successes(model: Model, pairs: list[Pair]) -> int:
     """How many pairs the model alone registers, with no initial guess and no refinement."""
     registrar, count = LearnedRegistrar(model), 0
     for pair in pairs:
         guesses = registrar.guesses(registrar.of_view(pair.source), registrar.of_view(pair.target))
-        count += bool(guesses) and succeeded(guesses[0], pair.scan_transform)
+        if guesses and model.config.general:
+            found = replace(pair, scan_transform=guesses[0])
+            count += succeeded(found.view_transform, pair.view_transform, GENERAL_SUCCESS)
+        elif guesses:
+            count += succeeded(guesses[0], pair.scan_transform)
     return count

@@ -10,6 +10,7 @@ from torch.nn import functional
 from tunnel_slam.geometry import Array, apply
 from tunnel_slam.pointops import Neighbours
 from tunnel_slam.registration.matcher import Comparison, Matcher
+from tunnel_slam.registration.model_config import ModelConfig
 from tunnel_slam.registration.pyramid import Pyramid, gather
 from tunnel_slam.registration.views import FIXTURE, FIXTURE_GAIN, View
 from tunnel_slam.training.pairs import Pair
@@ -80,9 +81,9 @@ def _node_weights(target: Cover, source: Cover) -> Array:
     return weights
 
 
-def _salience(view: View, pyramid: Pyramid) -> Tensor:
+def _salience(view: View, pyramid: Pyramid, config: ModelConfig) -> Tensor:
     """Patches x points, from 0 to 1: how clearly each point is on a fixture."""
-    marks = torch.as_tensor(view.features[:, FIXTURE:].sum(1) / FIXTURE_GAIN)
+    marks = torch.as_tensor(view.features[:, FIXTURE:].sum(1) / FIXTURE_GAIN * config.tunnel)
     return gather(marks[:, None].to(pyramid.fine), pyramid.patches)[..., 0]
 
 
@@ -112,17 +113,13 @@ def _patch_pairs(
     return np.concatenate([true_pairs[:count], false_pairs[: total - count]])
 
 
-def losses(
+def matcher_losses(
     model: Matcher, pair: Pair, rng: np.random.Generator, tuning: bool = False
 ) -> tuple[Tensor, Tensor]:
     """The coarse and the fine loss of one pair."""
-    config, device, truth = model.config, model.dustbin.device, pair.view_transform
+    config, tensor, truth = model.config, model.tensor, pair.view_transform
     compared = model.compare(model.encode(pair.target), model.encode(pair.source))
     target, source, radius = compared.target, compared.source, config.match_radius
-
-    def tensor(values: Array) -> Tensor:
-        return torch.as_tensor(values, dtype=torch.float32, device=device)
-
     covers = (
         Cover.of(target, source, np.linalg.inv(truth), radius),
         Cover.of(source, target, truth, radius),
@@ -133,12 +130,12 @@ def losses(
     else:
         coarse = circle_loss(compared.coarse, tensor(overlap), config.circle_scale)
 
-    first, second = _salience(pair.target, target), _salience(pair.source, source)
+    first, second = _salience(pair.target, target, config), _salience(pair.source, source, config)
     marked = torch.outer(first.amax(1), second.amax(1)).cpu().numpy() > 0.1
     chosen = _patch_pairs(model, compared, overlap, marked, tuning, rng)
     if not len(chosen):
         return coarse, coarse.new_zeros(())
-    rows, columns = torch.as_tensor(chosen, device=device).T
+    rows, columns = torch.as_tensor(chosen, device=model.device).T
     moved = source.patch_points[columns] @ tensor(truth[:3, :3].T) + tensor(truth[:3, 3])
     real_rows, real_columns = target.patch_mask[rows], source.patch_mask[columns]
     close = torch.cdist(target.patch_points[rows], moved) < radius

@@ -35,6 +35,10 @@ class Pair:
     source: View
     scan_transform: Array  # target scan from source scan
 
+    @classmethod
+    def of(cls, target: Posed, source: Posed) -> "Pair":
+        return cls(target.view, source.view, invert(target.world_from_scan) @ source.world_from_scan)
+
     @property
     def view_transform(self) -> Array:
         source_scan_from_view = np.linalg.inv(self.source.view_from_scan)  # may be a mirror
@@ -53,11 +57,7 @@ def pairs_within(scans: list[Posed], span: tuple[float, float]) -> list[Pair]:
     """The pairs whose distance lies within `span`."""
     positions = np.reshape([scan.world_from_scan[:3, 3] for scan in scans], (-1, 3))
     return [
-        Pair(
-            scans[i].view,
-            scans[j].view,
-            invert(scans[i].world_from_scan) @ scans[j].world_from_scan,
-        )
+        Pair.of(scans[i], scans[j])
         for i, j in sorted(KDTree(positions).query_pairs(span[1]))
         if np.linalg.norm(positions[i] - positions[j]) >= span[0]
     ]
@@ -75,6 +75,17 @@ def _as_published(pair: Pair, config: ModelConfig, rng: np.random.Generator) -> 
 
     turn = Rotation.from_euler("zyx", rng.uniform(0, 2 * np.pi, 3)).as_matrix()
     return Pair(change(pair.target, None), change(pair.source, turn), pair.scan_transform)
+
+
+def _any_way(pair: Pair, config: ModelConfig, rng: np.random.Generator) -> Pair:
+    """Turn and shift each view freely, and mirror both or neither."""
+    hand = rng.choice([-1, 1])
+    turns = hand * Rotation.from_quat(rng.normal(size=(2, 4))).as_matrix()
+    target, source = (
+        view.moved(rigid(turn, rng.uniform(-0.5, 0.5, 3) * config.node_voxel))
+        for view, turn in zip((pair.target, pair.source), turns, strict=True)
+    )
+    return Pair(target, source, pair.scan_transform)
 
 
 def _along_tunnel(pair: Pair, config: ModelConfig, rng: np.random.Generator) -> Pair:
@@ -104,6 +115,7 @@ def augment(pair: Pair, config: ModelConfig, rng: np.random.Generator) -> Pair:
     target, source = pair.target, pair.source
     if rng.random() < 0.5:
         pair = Pair(source, target, invert(pair.scan_transform))
-    changed = (_as_published if config.published else _along_tunnel)(pair, config, rng)
+    change = _any_way if config.general else _as_published if config.published else _along_tunnel
+    changed = change(pair, config, rng)
     usable = roomy(changed.target.points, config) and roomy(changed.source.points, config)
     return changed if usable else pair

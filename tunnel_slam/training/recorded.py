@@ -11,6 +11,7 @@ from tunnel_slam.progress import Progress
 from tunnel_slam.registration.model_config import ModelConfig
 from tunnel_slam.registration.views import View, roomy
 from tunnel_slam.simulation.stations import PAIR_DISTANCE
+from tunnel_slam.training.general import overlapping
 from tunnel_slam.training.labels import Stretch, given_poses, tracked_poses
 from tunnel_slam.training.pairs import TRAINING_SPAN, Pair, Posed, Split, pairs_within
 from tunnel_slam.training.recipe import Recipe
@@ -18,6 +19,12 @@ from tunnel_slam.training.recipe import Recipe
 TRAINING_SHARE = 0.7
 CLEARANCE = 2.0  # metres; a scan nearer to the dividing plane would lose half its view
 MOST_VALIDATION_PAIRS = 150
+STEPS = (1, 2, 3, 5, 8, 13, 21)  # from a scan to those that it may be paired with
+
+
+def _some(pairs: list[Pair]) -> list[Pair]:
+    order = np.random.default_rng(0).permutation(len(pairs))
+    return [pairs[k] for k in order[:MOST_VALIDATION_PAIRS]]
 
 
 def _within(stretch: Stretch, side: Array, config: ModelConfig) -> Stretch:
@@ -49,9 +56,19 @@ def split_by_place(stretches: list[Stretch], config: ModelConfig) -> Split:
     def pairs(side: Array, span: tuple[float, float]) -> list[Pair]:
         return [p for scans in stretches for p in pairs_within(_within(scans, side, config), span)]
 
-    validation = pairs(beyond, PAIR_DISTANCE)
-    order = np.random.default_rng(0).permutation(len(validation))[:MOST_VALIDATION_PAIRS]
-    return Split(pairs(-beyond, TRAINING_SPAN), [validation[k] for k in order])
+    return Split(pairs(-beyond, TRAINING_SPAN), _some(pairs(beyond, PAIR_DISTANCE)))
+
+
+def split_in_order(stretches: list[Stretch]) -> Split:
+    """For a general model, whose scans need not follow a route: the last scans validate."""
+    total, split = sum(map(len, stretches)), Split([], [])
+    left = total - max(round((1 - TRAINING_SHARE) * total), 2)
+    for scans in stretches:
+        for pairs, part in ((split.training, scans[:left]), (split.validation, scans[left:])):
+            near = ((i, i + k) for i in range(len(part)) for k in STEPS if i + k < len(part))
+            pairs.extend(overlapping(part, near))
+        left = max(left - len(scans), 0)
+    return Split(split.training, _some(split.validation))
 
 
 def recorded_split(
@@ -62,10 +79,9 @@ def recorded_split(
         stretches = given_poses(data, poses, config, say, progress)
     else:
         stretches = tracked_poses(data, recipe, config, say, progress)
-    split = split_by_place(stretches, config)
+    split = split_in_order(stretches) if config.general else split_by_place(stretches, config)
     if not (split.training and split.validation):
-        raise InputError(
-            f"{data} has too few trusted pairs to split; it takes about 15 m of travel"
-        )
-    say(f"{len(split.training)} training pairs, and {len(split.validation)} from another place")
+        need = "at least four scans that overlap" if config.general else "about 15 m of travel"
+        raise InputError(f"{data} has too few trusted pairs to split; it takes {need}")
+    say(f"{len(split.training)} training pairs, and {len(split.validation)} held out")
     return split

@@ -1,4 +1,4 @@
-"""Training and validation pairs from simulated tunnels."""
+"""Training and validation pairs from simulated tunnels and other scenes."""
 
 from dataclasses import replace
 
@@ -10,6 +10,7 @@ from tunnel_slam.registration.model_config import ModelConfig
 from tunnel_slam.registration.views import view_of
 from tunnel_slam.simulation.stations import PAIR_DISTANCE, scattered_scans
 from tunnel_slam.simulation.tunnel import coripe_like, random_tunnel
+from tunnel_slam.training.general import scene_pairs
 from tunnel_slam.training.pairs import TRAINING_SPAN, Posed, Split, pairs_within
 
 FIRST_TRAINING_SEED = 1_000_000  # every test, demo and benchmark world has a smaller seed
@@ -40,16 +41,22 @@ def world_scans(world: int, config: ModelConfig) -> list[Posed]:
     ]
 
 
-def simulated_split(worlds: int, config: ModelConfig, share: slice, progress: Progress) -> Split:
+def simulated_split(
+    worlds: int, scenes: str | None, config: ModelConfig, share: slice, progress: Progress
+) -> Split:
     """This process's `share` of the worlds. Validation has worlds of its own."""
     training = range(worlds)[share] or range(worlds)
     held_out = range(worlds, worlds + 1 + worlds // WORLDS_PER_VALIDATION_WORLD)[share]
     split = Split([], [])
     for done, world in enumerate([*training, *held_out], 1):
-        scans = world_scans(world, config)
-        if world in held_out:
-            split.validation.extend(pairs_within(scans, PAIR_DISTANCE)[::4])
+        if config.general:
+            pairs = scene_pairs(FIRST_TRAINING_SEED + world, config, scenes == "parts")
         else:
-            split.training.extend(pairs_within(scans, TRAINING_SPAN))
+            span = PAIR_DISTANCE if world in held_out else TRAINING_SPAN
+            pairs = pairs_within(world_scans(world, config), span)
+        if world in held_out:
+            split.validation.extend(pairs[::4])
+        else:
+            split.training.extend(pairs)
         progress(done / (len(training) + len(held_out)))
     return split
