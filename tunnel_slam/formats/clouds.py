@@ -115,12 +115,16 @@ READERS: dict[str, Callable[[Path], Array]] = {
 SCAN_SUFFIXES = tuple(suffix for suffix in READERS if suffix not in (".txt", ".csv"))
 
 
-def read_cloud(path: Path) -> Array:
-    """N x 3, or N x 4 with reflectivity."""
+def check_cloud_path(path: Path) -> None:
     if not path.is_file():
         raise InputError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
     if path.suffix.lower() not in READERS:
         raise InputError(f"{path} is not a cloud file ({', '.join(READERS)})")
+
+
+def read_cloud(path: Path) -> Array:
+    """N x 3, or N x 4 with reflectivity."""
+    check_cloud_path(path)
     try:
         cloud = READERS[path.suffix.lower()](path)
     except (OSError, ValueError, RuntimeError, EOFError) as error:
@@ -151,10 +155,10 @@ def scan_files(folder: Path) -> list[Path]:
     return natsorted(files, key=_with_even_fractions, alg=ns.IGNORECASE)
 
 
-def write_laz(path: Path, first: Array, rest: Iterable[Array] = ()) -> None:
-    """N x 4 blocks, to the millimetre. Reflectivity within 0 to 1 is stretched to 0 to 255."""
+def write_laz(path: Path, first: Array, rest: Iterable[Array] = (), step: float = 0.001) -> None:
+    """N x 4 blocks, rounded to `step`. Reflectivity within 0 to 1 is stretched to 0 to 255."""
     header = laspy.LasHeader(version="1.2", point_format=0)
-    header.scales, header.creation_date = np.full(3, 0.001), date(1970, 1, 1)  # so that runs repeat
+    header.scales, header.creation_date = np.full(3, step), date(1970, 1, 1)  # so that runs repeat
     header.offsets = np.round(first[:1, :3].astype(float).sum(0))
     gain = 255 if first[:, 3].max(initial=0) <= 1 else 1
     with atomic(path) as scratch, laspy.open(scratch, "w", header=header) as file:
