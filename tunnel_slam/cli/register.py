@@ -30,12 +30,13 @@ def register(
     from tunnel_slam.formats.clouds import read_cloud
     from tunnel_slam.pointops import evenly
     from tunnel_slam.registration import pairwise
+    from tunnel_slam.registration.cloud import MOST_POINTS
 
     if draw:
         refuse_existing(draw)
         if draw.suffix.lower() not in (".html", ".htm"):
             raise OutputError(f"--draw writes a web page; name it {draw.stem}.html")
-    moving, fixed = (evenly(read_cloud(path), pairwise.MOST_POINTS) for path in (source, target))
+    moving, fixed = (evenly(read_cloud(path), MOST_POINTS) for path in (source, target))
     found = pairwise.register(moving, fixed, method, refine, weights, estimator)
     if as_json:
         print(json.dumps(vars(found), default=np.ndarray.tolist))

@@ -7,10 +7,12 @@ from scipy.ndimage import convolve1d
 
 from tunnel_slam.geometry import Array, apply, procrustes, rigid
 from tunnel_slam.pointops import as_float32, evenly, kernel, turns
+from tunnel_slam.registration.compatibility import first_order
 
 REFITS = 5
 CONFIDENCE_POWER = 3
 SECTORS = 6
+GROUP = 20  # matches
 
 
 @kernel
@@ -149,4 +151,24 @@ def ransac(matches: Matches, radius: float, keep: int, trials: int) -> list[Hypo
         best = np.argmax(votes)
         found.append(_refit(matches, poses[best], radius))
         explains &= ~(explains[best] | matches.inliers(found[-1].transform, 2 * radius))
+    return found
+
+
+def compatible_groups(matches: Matches, radius: float, keep: int) -> list[Hypothesis]:
+    """As SC2-PCR (Chen et al., 2022): poses from anchors' firmest partners, the best first."""
+    if len(matches.source) <= GROUP:
+        return []
+    table = first_order(matches.source, matches.target, radius / 2)
+    anchors = np.argsort(-(table @ (table @ table.sum(1))), kind="stable")[: 4 * keep]
+    shared = table[anchors] * (table[anchors] @ table)
+    groups = np.argpartition(-shared, GROUP, axis=1)[:, :GROUP]
+    within = table[groups[:, :, None], groups[:, None]]
+    weights = np.square((within * (within @ within)).sum(2)) + 1e-9
+    poses = procrustes(matches.source[groups], matches.target[groups], weights)
+    explains = matches.inliers(poses, radius)
+    found: list[Hypothesis] = []
+    while len(found) < keep and (votes := explains.sum(1)).max() >= 3:
+        best = np.argmax(votes)
+        found.append(_refit(matches, poses[best], radius, rounds=2))
+        explains &= ~explains[best]
     return found

@@ -1,29 +1,25 @@
 """`register`: two clouds in, a verified transform out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tunnel_slam.errors import InputError
-from tunnel_slam.geometry import Array, adjoint, invert, rigid, to_vector
-from tunnel_slam.pointops import evenly
-from tunnel_slam.registration.verifier import Verdict, same_pose, tubes_of, verify
-from tunnel_slam.tracking.surfels import Frame, Surface
-from tunnel_slam.tracking.unorganised import NearestSurface, unorganised_frame
+from tunnel_slam.geometry import Array, adjoint, invert, separation, to_vector
+from tunnel_slam.registration.cloud import FEWEST_POINTS, Cloud
+from tunnel_slam.registration.general.inquiry import Inquiry
+from tunnel_slam.registration.general.pair import Pair
+from tunnel_slam.registration.methods import METHODS, Choice
+from tunnel_slam.registration.verifier import NO_PLACE, Verdict, same_pose, tubes_of, verify
 
-if TYPE_CHECKING:
-    from tunnel_slam.registration.learned import LearnedRegistrar
+__all__ = ["METHODS", "Cloud", "Registration", "register", "register_clouds"]
 
-METHODS = ("auto", "geotransformer", "cofinet", "fpfh")
-ESTIMATORS = ("lgr", "ransac")
-FEWEST_POINTS = 100
-MOST_POINTS = 1_000_000  # more are thinned
-UNREFINED_ERROR = 0.2  # metres
+UNREFINED_ERROR = 0.2  # metres, in a tunnel
+MOVED = "refinement moves the method's answer elsewhere"
+END_WALLS = 0.015  # the share of a tube's surface that must face along it, for shape to hold it
 
 
 @dataclass(frozen=True)
@@ -32,97 +28,90 @@ class Registration:
     accepted: bool
     reason: str  # why not; empty if accepted
     method: str
-    overlap: float  # share of the source that fits, in the direction where that is least
+    overlap: float  # the share of the source that fits; in a tunnel, where that is least
     covariance: Array  # of (rotation, translation) applied in the source's frame
 
 
-@dataclass(frozen=True)
-class _Cloud:
-    """Points about a viewpoint: a scan's own origin or, for any other cloud, its middle."""
-
-    cloud: Array
-    given_from_local: Array
-
-    @classmethod
-    def of(cls, values: ArrayLike, name: str) -> "_Cloud":
-        cloud = np.asarray(values)
-        if cloud.ndim != 2 or cloud.shape[1] not in (3, 4) or cloud.dtype.kind not in "fiu":
-            raise InputError(
-                f"the {name} must be N x 3 or N x 4 numbers, not {cloud.shape} {cloud.dtype}"
-            )
-        cloud = evenly(cloud, MOST_POINTS).astype(float)
-        size = np.abs(cloud[:, :3]) @ np.ones(3)
-        cloud = cloud.compress((size > 0) & (size < 1e9), axis=0)
-        cloud[:, 3:] = np.nan_to_num(cloud[:, 3:], posinf=0.0, neginf=0.0)
-        viewpoint = np.zeros(3)
-        if len(cloud):
-            low, middle, high = np.quantile(evenly(cloud, 2003)[:, :3], [0.01, 0.5, 0.99], axis=0)
-            if np.linalg.norm(middle) > 0.5 * np.linalg.norm(high - low):
-                viewpoint = middle
-        cloud[:, :3] -= viewpoint
-        return cls(cloud.astype(np.float32), rigid(None, viewpoint))
-
-    @cached_property
-    def frame(self) -> Frame:
-        """A survey of a long tunnel needs the detail of its width, not of its length."""
-        width = np.sqrt(np.linalg.eigvalsh(np.cov(evenly(self.cloud, 2003)[:, :3].T))[1].clip(0))
-        return unorganised_frame(self.cloud[:, :3], None, widest=3 * width)
-
-    @cached_property
-    def surface(self) -> Surface:
-        return NearestSurface(self.frame.surfels)
-
-
-@lru_cache(maxsize=4)
-def _loaded(method: str, weights: Path | None, written_ns: int) -> "LearnedRegistrar":
-    from tunnel_slam.registration.learned import LearnedRegistrar
-
-    return LearnedRegistrar.load(method, weights)
-
-
-def _registrar(method: str, weights: Path | None) -> "LearnedRegistrar":
-    return _loaded(
-        method, weights, weights.stat().st_mtime_ns if weights and weights.exists() else 0
-    )
-
-
-def _check(method: str, weights: Path | None, estimator: str | None) -> None:
-    if method not in METHODS:
-        raise InputError(f"unknown method '{method}'; choose from {', '.join(METHODS)}")
-    if estimator not in (None, *ESTIMATORS):
-        raise InputError(f"unknown estimator '{estimator}'; choose {' or '.join(ESTIMATORS)}")
-    if method == "fpfh" and (weights or estimator == "lgr"):
-        raise InputError("fpfh takes no weights, and no estimator but ransac")
-
-
-def _guesses(
-    source: _Cloud, target: _Cloud, method: str, weights: Path | None, estimator: str | None
-) -> tuple[str, list[Array]]:
-    """The method that was used, and its answers. A tunnel may be too small or large for a model."""
-    free_choice = method == "auto" and not weights
-    if method != "fpfh" and (not free_choice or tubes_of(source, target)):
-        learned = _registrar(method, weights)
-        found = learned.guesses(
-            learned.describe(source.cloud), learned.describe(target.cloud), estimator
-        )
-        if found or not free_choice:
-            return learned.model.config.method, found
-    from tunnel_slam.registration.fpfh import fpfh_guesses
-
-    return "fpfh", fpfh_guesses(source.cloud, target.cloud, source.frame.typical_range)
-
-
-def _unrefined(guess: Array, verdict: Verdict, frame: Frame) -> Verdict:
+def _unrefined(guess: Array, verdict: Verdict, near: bool) -> Verdict:
     miss = to_vector(invert(verdict.transform) @ guess)
-    near = same_pose(guess, verdict.transform, frame) and np.linalg.norm(miss[3:]) < UNREFINED_ERROR
-    reason = verdict.reason or ("" if near else "refinement moves the method's answer elsewhere")
+    reason = verdict.reason or ("" if near else MOVED)
     covariance = verdict.covariance + np.outer(miss, miss)
     return replace(verdict, transform=guess, reason=reason, covariance=covariance)
 
 
+def _in_tunnel(source: Cloud, target: Cloud, choice: Choice, refine: bool) -> tuple[str, Verdict]:
+    method, guesses = choice.in_tunnel(source, target)
+    verdict = verify(source, target, list(guesses))
+    if guesses and not refine:
+        near = same_pose(guesses[0], verdict.transform, source.frame)
+        near &= separation(guesses[0], verdict.transform)[0] < UNREFINED_ERROR
+        verdict = _unrefined(guesses[0], verdict, near)
+    return method, verdict
+
+
+def _anywhere(source: Cloud, target: Cloud, choice: Choice, refine: bool) -> tuple[str, Verdict]:
+    sources, pair = choice.anywhere(), Pair(source, target)
+    if pair.unfit:
+        return sources[0][0], Verdict(np.eye(4), pair.unfit)
+    inquiry = Inquiry(pair, open_to_all=choice.free and refine)
+    answers: dict[str, Sequence[Array]] = {}
+    for name, guess in sources:
+        answers[name] = guess(source, target, pair.voxel)
+        method, verdict = inquiry.heard(name, answers[name])
+        if not verdict.reason:
+            break
+    if not refine and len(answers[method]):
+        own = answers[method][0]
+        verdict = _unrefined(own, verdict, pair.same(own, verdict.transform))
+    return method, verdict
+
+
+def _walled(cloud: Cloud) -> bool:
+    normals = cloud.facets(cloud.voxel).normals
+    axis = np.linalg.eigh(normals.T @ normals)[1][:, 0]
+    return len(normals) > 0 and (np.abs(normals @ axis) > 0.9).mean() > END_WALLS
+
+
+def _judged(source: Cloud, target: Cloud, choice: Choice, refine: bool) -> tuple[str, Verdict]:
+    """A long room or a street can look like a tunnel, so then both verifiers get their turn."""
+    if not tubes_of(source, target):
+        return _anywhere(source, target, choice, refine)
+    as_tunnel = _in_tunnel(source, target, choice, refine)
+    reason = as_tunnel[1].reason
+    if not reason or not (_walled(source) and _walled(target)):
+        return as_tunnel
+    as_scene = _anywhere(source, target, choice, refine)
+    return as_tunnel if as_scene[1].reason and reason in (NO_PLACE, MOVED) else as_scene
+
+
+def register_clouds(
+    source: Cloud,
+    target: Cloud,
+    method: str = "auto",
+    refine: bool = True,
+    weights: str | PathLike[str] | None = None,
+    estimator: str | None = None,
+) -> Registration:
+    """As `register`, for clouds that were prepared once to serve in many pairs."""
+    choice = Choice(method, Path(weights).expanduser() if weights else None, estimator)
+    if min(len(source.cloud), len(target.cloud)) < FEWEST_POINTS:
+        verdict = Verdict(np.eye(4), f"a cloud has under {FEWEST_POINTS} usable points")
+    else:
+        method, verdict = _judged(source, target, choice, refine)
+    carry = adjoint(source.given_from_local)
+    return Registration(
+        target.given_from_local @ verdict.transform @ invert(source.given_from_local),
+        not verdict.reason,
+        verdict.reason,
+        method,
+        verdict.overlap,
+        carry @ verdict.covariance @ carry.T,
+    )
+
+
 def register(
-    source: ArrayLike,
-    target: ArrayLike,
+    source: ArrayLike | Cloud,
+    target: ArrayLike | Cloud,
     method: str = "auto",
     refine: bool = True,
     weights: str | PathLike[str] | None = None,
@@ -133,23 +122,6 @@ def register(
     With `refine=False` the transform is the method's own; `accepted` then says that verification
     singled out a pose next to it. `estimator`, "lgr" or "ransac", overrides a model's own.
     """
-    path = Path(weights).expanduser() if weights else None
-    _check(method, path, estimator)
-    moving, fixed = _Cloud.of(source, "source"), _Cloud.of(target, "target")
-    guesses: list[Array] = []
-    if min(len(moving.cloud), len(fixed.cloud)) < FEWEST_POINTS:
-        verdict = Verdict(np.eye(4), f"a cloud has under {FEWEST_POINTS} usable points")
-    else:
-        method, guesses = _guesses(moving, fixed, method, path, estimator)
-        verdict = verify(moving, fixed, guesses)
-    if guesses and not refine:
-        verdict = _unrefined(guesses[0], verdict, moving.frame)
-    carry = adjoint(moving.given_from_local)
-    return Registration(
-        fixed.given_from_local @ verdict.transform @ invert(moving.given_from_local),
-        not verdict.reason,
-        verdict.reason,
-        method,
-        verdict.overlap,
-        carry @ verdict.covariance @ carry.T,
-    )
+    moving = source if isinstance(source, Cloud) else Cloud.of(source, "source")
+    fixed = target if isinstance(target, Cloud) else Cloud.of(target, "target")
+    return register_clouds(moving, fixed, method, refine, weights, estimator)

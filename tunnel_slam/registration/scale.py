@@ -26,7 +26,11 @@ def voxel_for(cloud: Array, count: int) -> float:
     return size
 
 
+def shared_size(sizes: Sequence[float]) -> float:
+    """One voxel size for clouds that would each have their own."""
+    return float(max(np.exp(np.log(sizes).mean()), max(sizes) / LARGER**0.5))
+
+
 def common_voxel(clouds: Sequence[Array], count: int) -> float:
     """One size for all: `count` voxels for a typical cloud, unless the largest gets too many."""
-    sizes = np.array([voxel_for(cloud, count) for cloud in clouds])
-    return float(max(np.exp(np.log(sizes).mean()), sizes.max() / LARGER**0.5))
+    return shared_size([voxel_for(cloud, count) for cloud in clouds])

@@ -25,6 +25,7 @@ TRUST = np.array([1.0, 1.0, 1.0, 2.0])  # in each kind of mark; blotches alone d
 LEAST_SIGMAS = np.repeat([0.0003, 0.002], 3)  # radians and metres; beam biases do not average out
 NO_PLACE = "ambiguous: nothing singles out one place along the tunnel"
 NO_OVERLAP = "the clouds overlap too little at any pose found"
+NO_MATCHES = "no matches were found"
 UNHELD = "ambiguous: nothing holds the clouds in one direction"
 RIVALLED = "ambiguous: another pose fits as well"
 
@@ -171,7 +172,7 @@ def verify(
     it leaves less room than any pattern repeats in.
     """
     if not guesses:
-        return Verdict(np.eye(4), "no matches were found")
+        return Verdict(np.eye(4), NO_MATCHES)
     if tubes := tubes_of(source, target):
         return _in_tunnel(source, target, guesses, tubes, expected, narrow)
     return _anywhere(source, target, guesses)

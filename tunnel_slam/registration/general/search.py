@@ -1,0 +1,40 @@
+"""From thousands of rough poses to the few that deserve a verdict."""
+
+import numpy as np
+
+from tunnel_slam.geometry import Array
+from tunnel_slam.registration.general.pair import SAME, Pair, Tally
+from tunnel_slam.registration.general.ppf import voted_poses
+
+STEP = 3.3  # voxels between the facets that vote
+REFERENCES, PEAKS = 200, 10
+# The scales of the alignment's steps, facets aligned, facets tallied, conflicts excused, poses kept
+ROUNDS = (
+    ([2.0, 1.5, 1.0], 150, 250, 0.02, 200),
+    ([1.5, 1.0, 0.7, 0.5, 0.5], 500, 1000, 0.004, 24),
+    ([0.7, 0.5, 0.5, 0.3, 0.3], 2500, 2500, 0.002, 16),
+)
+
+
+def rough_merit(pair: Pair, tally: Tally, excused: float) -> Array:
+    floor = excused * (len(pair.moving) + len(pair.fixed)) + pair.doubt
+    return tally.met**2 / (floor + tally.through + 0.3 * np.minimum(tally.void, 0.1 * tally.met))
+
+
+def sifted(pair: Pair, poses: Array) -> Array:
+    """Align all, and spend ever more on ever fewer."""
+    if not len(poses):
+        return poses
+    for scales, aligned, tallied, excused, kept in ROUNDS:
+        poses = pair.aligned(poses, scales, aligned)
+        merits = rough_merit(pair, pair.tally(poses, tallied), excused)
+        poses = poses[pair.distinct(poses, merits, SAME, kept)]
+    return poses
+
+
+def ppf_guesses(pair: Pair) -> Array:
+    step = STEP * pair.voxel
+    source, target = pair.moving.spread(step), pair.fixed.spread(step)
+    if not pair.sided:
+        target = np.vstack([target, target * np.array([1, 1, 1, -1, -1, -1, 1], np.float32)])
+    return voted_poses(source, target, step, REFERENCES, PEAKS)
