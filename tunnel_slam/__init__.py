@@ -7,6 +7,7 @@ _HOMES = {
     "Slam": "slam",
     "Settings": "settings",
     "register": "registration.pairwise",
+    "align": "alignment.aligning",
     "run_recording": "offline",
     "locate": "locating",
     "TunnelSlamError": "errors",

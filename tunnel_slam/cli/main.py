@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from tunnel_slam.cli import demo, doctor, evaluate, locate, register, run, simulate, train
+from tunnel_slam.cli import align, demo, doctor, evaluate, locate, register, run, simulate, train
 from tunnel_slam.cli.terminal import plain
 from tunnel_slam.errors import TunnelSlamError
 from tunnel_slam.process import tune_for_tracking
@@ -25,6 +25,7 @@ app.command()(doctor.doctor)
 app.command("eval")(evaluate.evaluate)
 app.command()(locate.locate)
 app.command()(register.register)
+app.command()(align.align)
 app.command()(simulate.simulate)
 app.command()(train.train)
 
@@ -32,7 +33,7 @@ app.command()(train.train)
 def main() -> None:
     if sys.argv[1:2] == ["train"]:  # the one job whose arrays gain from threads
         os.environ.setdefault("OMP_NUM_THREADS", str(min(os.cpu_count() or 1, MOST_THREADS)))
-    if sys.argv[1:2] in (["run"], ["demo"], ["train"], ["register"]):
+    if sys.argv[1:2] in (["run"], ["demo"], ["train"], ["register"], ["align"]):
         tune_for_tracking()
     try:
         app(prog_name="tunnel-slam")

@@ -14,7 +14,7 @@ from tokenize import TokenError
 
 import laspy
 import numpy as np
-from natsort import natsorted, ns
+from natsort import index_natsorted, ns
 
 from tunnel_slam.errors import InputError
 from tunnel_slam.formats.atomic import atomic
@@ -141,6 +141,10 @@ def _with_even_fractions(path: Path) -> str:
     return re.sub(r"(?<=\d)\.\d+", lambda fraction: fraction[0].ljust(13, "0"), path.stem)
 
 
+def natural_order(files: list[Path]) -> list[int]:
+    return index_natsorted(files, key=_with_even_fractions, alg=ns.IGNORECASE)
+
+
 def scan_files(folder: Path) -> list[Path]:
     """A folder's scans, in natural order."""
     files = [
@@ -152,7 +156,7 @@ def scan_files(folder: Path) -> list[Path]:
         raise InputError(
             f"{folder} mixes {' and '.join(kinds)} files; keep the scans in a folder alone"
         )
-    return natsorted(files, key=_with_even_fractions, alg=ns.IGNORECASE)
+    return [files[index] for index in natural_order(files)]
 
 
 def write_laz(path: Path, first: Array, rest: Iterable[Array] = (), step: float = 0.001) -> None:
