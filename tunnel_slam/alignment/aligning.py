@@ -21,7 +21,7 @@ from tunnel_slam.registration.methods import Choice
 from tunnel_slam.registration.pairwise import register_clouds
 
 STRIDE = 10
-MOST_UNORDERED = 200
+MOST_UNORDERED = 100
 MOST_IN_SEQUENCE = 200_000
 
 

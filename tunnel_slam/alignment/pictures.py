@@ -40,6 +40,7 @@ def _axes(points: Array, up: Array | None = None) -> Array:
     axes = np.array([second, np.cross(first, second), first])
     extents = (points @ axes.T).std(0) * [1, 1, up is None]
     x, _, z = axes[np.argsort(-extents)]
+    z = -z if z[2] < 0 else z
     return np.array([x, np.cross(z, x), z])
 
 
@@ -84,8 +85,8 @@ def set_plots(clouds: Clouds, names: list[str]) -> list[Plot]:
     """A colour a scan. In a cut, a misplaced scan shows as a second outline."""
     shown = _shown(clouds, _axes(_sample(clouds)))
     return [
-        _view("All scans", shown, (0, 1), names) | {"wide": True},
-        _view("A cut in that plane", _cut(shown, 2), (0, 1), names) | {"wide": True},
+        _view("All scans", shown, (0, 1), names),
+        _view("A cut in that plane", _cut(shown, 2), (0, 1), names),
         _view("A cut along", _cut(shown, 1), (0, 2), None),
         _view("A cut across", _cut(shown, 0), (1, 2), None),
     ]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tunnel_slam.alignment.assembly import RADIUS, Assembly
+from tunnel_slam.alignment.assembly import Assembly
 from tunnel_slam.alignment.contacts import narrowing
 from tunnel_slam.alignment.joint import refine_jointly
 from tunnel_slam.alignment.links import Link, Register, link_pairs
@@ -50,8 +50,9 @@ def align_unordered(
         raise InputError(f"no scan has {FEWEST_POINTS} usable points")
     links = link_pairs(clouds, register, lambda done: progress(PAIRS_SHARE * done))
     voxel = np.median([cloud.voxel for cloud, good in zip(clouds, usable, strict=True) if good])
-    assembly = Assembly(clouds, RADIUS * float(voxel))
+    assembly = Assembly(clouds, float(voxel))
     assembly.join(links)
+    assembly.corroborate(links)
     placed = max((assembly.members(scan) for scan, good in enumerate(usable) if good), key=len)
     poses = assembly.poses[placed]
     if refine and len(placed) > 1:
