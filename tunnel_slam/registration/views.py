@@ -16,7 +16,7 @@ from tunnel_slam.pointops import (
 )
 from tunnel_slam.registration.cross_section import departures
 from tunnel_slam.registration.lighting import wall_shade
-from tunnel_slam.registration.model_config import ModelConfig
+from tunnel_slam.registration.model_config import GENERAL, ModelConfig
 from tunnel_slam.registration.shape_features import shape_features
 from tunnel_slam.registration.tube import Tube, axis_frame
 from tunnel_slam.tracking.cues import OWN_BODY
@@ -24,7 +24,7 @@ from tunnel_slam.tracking.cues import OWN_BODY
 REACH = 10.0  # metres along the axis; beyond, an OS0 samples the wall too thinly
 FIXTURE_REACH = 18.0
 MOST_WALL_POINTS, MOST_FAR_POINTS = 5000, 800
-MOST_PLAIN_POINTS, MOST_PLAIN_NODES = 30_000, 450
+MOST_PLAIN_POINTS, MOST_GENERAL_POINTS, MOST_NODES = 30_000, 7000, 450
 FEWEST_POINTS = 100
 FEWEST_NODES = 4
 CONTRAST = slice(1, 3)  # the features that come from reflectivity
@@ -115,16 +115,22 @@ def _tunnel_view(cloud: Array, centre: Array, config: ModelConfig) -> View | Non
     return View(as_float32(turned), as_float32(features[:, : config.inputs]), view_from_scan)
 
 
+def _middle(points: Array, most: int, node_voxel: float) -> Array:
+    """Of a large cloud only the middle: nodes cost their square."""
+    points = points[np.argsort(np.linalg.norm(points, axis=1))[:most]]
+    return points[voxel_labels(points, node_voxel)[0] < MOST_NODES]
+
+
 def _plain_view(cloud: Array, centre: Array, config: ModelConfig) -> View:
-    """As the authors have it. Only the middle of a large cloud: nodes cost their square."""
+    """As the authors have it."""
     points = voxel_means(cloud[:, :3] - centre, config.voxel)
-    points = points[np.argsort(np.linalg.norm(points, axis=1))[:MOST_PLAIN_POINTS]]
-    points = points[voxel_labels(points, config.node_voxel)[0] < MOST_PLAIN_NODES]
+    points = _middle(points, MOST_PLAIN_POINTS, config.node_voxel)
     return View(points, np.ones((len(points), 1), np.float32), rigid(None, -centre))
 
 
 def _general_view(cloud: Array, centre: Array, voxel: float) -> View:
     points = voxel_means((cloud[:, :3] - centre) / voxel, 1.0)
+    points = _middle(points, MOST_GENERAL_POINTS, GENERAL["geotransformer"].node_voxel)
     shrunk = rigid(np.eye(3) / voxel, -centre / voxel)
     return View(points, shape_features(points), shrunk).moved(OFF_GRID)
 

@@ -9,14 +9,14 @@ from torch.nn import functional
 
 from tunnel_slam.geometry import Array, apply
 from tunnel_slam.pointops import Neighbours
+from tunnel_slam.registration.fcgf import Descriptors
 from tunnel_slam.registration.matcher import Comparison, Matcher
 from tunnel_slam.registration.model_config import ModelConfig
 from tunnel_slam.registration.pyramid import Pyramid, gather
 from tunnel_slam.registration.views import FIXTURE, FIXTURE_GAIN, View
+from tunnel_slam.training.metric import POSITIVE_OVERLAP, Sampled, circle_loss
 from tunnel_slam.training.pairs import Pair
 
-POSITIVE_OVERLAP = 0.1
-POSITIVE_MARGIN, NEGATIVE_MARGIN = 0.1, 1.4
 PATCH_PAIRS = {"geotransformer": 60, "cofinet": 35}
 # In fine-tuning, the model's own mistakes on the user's tunnel have the most to teach.
 TRUE_SHARE, TRUE_SHARE_IN_TUNING = 0.8, 0.5
@@ -53,20 +53,6 @@ class Cover:
     def spread(self) -> Array:
         """Each own patch's visible share, split over the other patches."""
         return self.visible[:, None] * self.count / np.maximum(self.count.sum(1, keepdims=True), 1)
-
-
-def circle_loss(distances: Tensor, overlap: Tensor, scale: float) -> Tensor:
-    positive, negative = overlap > POSITIVE_OVERLAP, overlap == 0
-    pull, push = distances - POSITIVE_MARGIN, NEGATIVE_MARGIN - distances
-    pull = scale * pull * (overlap.sqrt() * pull.clamp_min(0)).detach()
-    push = scale * push * push.clamp_min(0).detach()
-    pull, push = pull.masked_fill(~positive, -1e4), push.masked_fill(~negative, -1e4)
-    total = distances.new_zeros(())
-    for axis in (0, 1):
-        anchors = positive.any(axis) & negative.any(axis)
-        each = functional.softplus(pull.logsumexp(axis) + push.logsumexp(axis)) / scale
-        total = total + (each * anchors).sum() / anchors.sum().clamp_min(1) / 2
-    return total
 
 
 def _log_loss(plan: Tensor, weights: Tensor) -> Tensor:
@@ -113,6 +99,11 @@ def _patch_pairs(
     return np.concatenate([true_pairs[:count], false_pairs[: total - count]])
 
 
+def _described(pyramid: Pyramid, patches: Tensor) -> Descriptors:
+    real = pyramid.patch_mask
+    return Descriptors(pyramid.patch_points[real].cpu().numpy(), functional.normalize(patches[real]))
+
+
 def matcher_losses(
     model: Matcher, pair: Pair, rng: np.random.Generator, tuning: bool = False
 ) -> tuple[Tensor, Tensor]:
@@ -129,6 +120,9 @@ def matcher_losses(
         coarse = _log_loss(compared.coarse, tensor(_node_weights(*covers)))
     else:
         coarse = circle_loss(compared.coarse, tensor(overlap), config.circle_scale)
+    if config.general and __import__("os").environ.get("CIRCLE"):  # a thousand points teach the backbone faster than a hundred nodes
+        points = _described(source, compared.source_patches), _described(target, compared.target_patches)
+        coarse = coarse + Sampled.of(*points, truth, rng).circle(config.circle_scale)
 
     first, second = _salience(pair.target, target, config), _salience(pair.source, source, config)
     marked = torch.outer(first.amax(1), second.amax(1)).cpu().numpy() > 0.1
