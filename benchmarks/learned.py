@@ -37,7 +37,7 @@ ABLATIONS = {
     "CC-Net alone": ("mcde",),
     "MCDE alone": ("ccnet",),
 }
-ABLATION_STEPS = 2000
+ABLATION_STEPS = 1200
 NOISES = (0.005, 0.01, 0.02, 0.04)
 METRES = {"street": 1.0, "building": 1.0, "nclt": 1.0}  # elsewhere 0.3
 
@@ -83,7 +83,6 @@ def nclt_pairs(first):
 @cache
 def guesser(weights):
     if weights is None:
-        from tunnel_slam.registration.cloud import Cloud
         from tunnel_slam.registration.methods import FPFH_TODO
 
         return FPFH_TODO
@@ -146,7 +145,10 @@ def train_ablation(work, name):
     out = work / f"cdmct_{'_'.join(ABLATIONS[name]) or 'whole'}.safetensors"
     if not out.exists():
         options = [f"--without={part}" for part in ABLATIONS[name]]
-        timed(command("train", "--method=cdmct", f"--steps={ABLATION_STEPS}", *options, "--out", out), ROOT)
+        timed(
+            command("train", "--method=cdmct", f"--steps={ABLATION_STEPS}", *options, "--out", out),
+            ROOT,
+        )
     return [(name, out)]
 
 

@@ -10,7 +10,15 @@ from tunnel_slam import register
 from tunnel_slam.errors import InputError
 from tunnel_slam.formats.clouds import read_cloud, scan_files
 from tunnel_slam.formats.trajectories import read_poses
-from tunnel_slam.geometry import apply, from_vector, invert, procrustes, rigid, separation, to_vector
+from tunnel_slam.geometry import (
+    apply,
+    from_vector,
+    invert,
+    procrustes,
+    rigid,
+    separation,
+    to_vector,
+)
 from tunnel_slam.registration.checkpoint import load_model, new_model, shipped
 from tunnel_slam.registration.learned import LearnedRegistrar
 from tunnel_slam.registration.lmvr import EXTENT
@@ -141,10 +149,14 @@ def test_the_pose_loss_has_the_gradient_of_procrustes(seed):
     target, weights = apply(truth, source) + rng.normal(0, 0.3, (60, 3)), rng.uniform(0.2, 1, 60)
 
     def error(shares):
-        return to_vector(procrustes(source, target, shares) @ invert(truth)) / np.repeat([1, EXTENT], 3)
+        return to_vector(procrustes(source, target, shares) @ invert(truth)) / np.repeat(
+            [1, EXTENT], 3
+        )
 
     change = rng.normal(0, 1e-4, 60)
-    slopes = torch.autograd.functional.jacobian(lambda w: pose_error(source, target, w, truth), torch.tensor(weights))
+    slopes = torch.autograd.functional.jacobian(
+        lambda w: pose_error(source, target, w, truth), torch.tensor(weights)
+    )
     expected = error(weights + change) - error(weights)
     assert np.linalg.norm(slopes.numpy() @ change - expected) < 0.05 * np.linalg.norm(expected)
 

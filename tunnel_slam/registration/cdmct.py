@@ -97,7 +97,10 @@ class CDMCT(Model[Embedded]):
 
     def encode(self, view: View) -> Embedded:
         pyramid = build_pyramid(view.points, self.config, self.device)
-        stages, points = self.backbone.encode(self.tensor(view.features), pyramid), pyramid.points[-1]
+        stages, points = (
+            self.backbone.encode(self.tensor(view.features), pyramid),
+            pyramid.points[-1],
+        )
         nearest = min(NODE_NEIGHBOURS + 1, len(points))
         graph = torch.cdist(points, points).topk(nearest, largest=False).indices[:, 1:]
         nodes = self.project_in(stages[-1])

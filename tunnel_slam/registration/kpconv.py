@@ -81,7 +81,9 @@ class PointWise(nn.Module):
 
     def __init__(self, config: ModelConfig, stage: int, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.mix = nn.Sequential(nn.Linear(inputs, 2 * outputs), nn.ReLU(), nn.Linear(2 * outputs, outputs))
+        self.mix = nn.Sequential(
+            nn.Linear(inputs, 2 * outputs), nn.ReLU(), nn.Linear(2 * outputs, outputs)
+        )
 
     def forward(self, features: Tensor, support: Support) -> Tensor:
         return self.mix(features)

@@ -64,7 +64,9 @@ class LMVR(OnFcgf):
         hints = np.column_stack([4 * nearest.distance[kept] - 2, nearest.mutual[kept], 4 * agreed])
         return Correspondences(points, partners, self.tensor(hints))
 
-    def fit(self, matches: Correspondences, pose: Array | None = None, before: Fit | None = None) -> Fit:
+    def fit(
+        self, matches: Correspondences, pose: Array | None = None, before: Fit | None = None
+    ) -> Fit:
         """The first block or, given a pose and the last weights, the second."""
 
         def misses(transform: Array) -> Tensor:

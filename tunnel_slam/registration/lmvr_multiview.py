@@ -46,7 +46,10 @@ def multiview_guesses(
             misfits = residuals(poses, pairs, transforms, EXTENT)[kept]
             confidences[kept] = fuse(confidences[kept], global_confidence(misfits))
         poses = synchronise(len(clouds), pairs, transforms, confidences)
-        labels, implied = components(len(clouds), np.array(pairs)[kept]), relative_poses(poses, pairs)
+        labels, implied = (
+            components(len(clouds), np.array(pairs)[kept]),
+            relative_poses(poses, pairs),
+        )
         joined = [k for k, (i, j) in enumerate(pairs) if labels[i] == labels[j]]
         for k in joined:
             fits[k] = model.fit(matches[k], implied[k], fits[k])

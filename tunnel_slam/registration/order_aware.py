@@ -13,7 +13,10 @@ class Unit(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.norm, self.mix = nn.BatchNorm1d(inputs, track_running_stats=False), nn.Linear(inputs, outputs)
+        self.norm, self.mix = (
+            nn.BatchNorm1d(inputs, track_running_stats=False),
+            nn.Linear(inputs, outputs),
+        )
 
     def forward(self, rows: Tensor) -> Tensor:
         return self.mix(functional.relu(self.norm(rows)))

@@ -97,13 +97,17 @@ class UNet(nn.Module):
     def __init__(self, dimensions: int, inputs: int, widths: tuple[int, ...], outputs: int) -> None:
         super().__init__()
         self.dimensions, first = dimensions, widths[0]
-        self.embed = nn.Sequential(nn.Linear(inputs, 2 * first), nn.ReLU(), nn.Linear(2 * first, first))
+        self.embed = nn.Sequential(
+            nn.Linear(inputs, 2 * first), nn.ReLU(), nn.Linear(2 * first, first)
+        )
         self.encoder = nn.ModuleList(Stage(dimensions, *w) for w in pairwise((first, *widths)))
         rising = [*(2 * width for width in widths[1:-1]), widths[-1]]
         self.decoder = nn.ModuleList(
             Stage(dimensions, *w) for w in zip(rising, widths[:-1], strict=True)
         )
-        self.head = nn.Sequential(nn.Linear(3 * first, 2 * first), nn.ReLU(), nn.Linear(2 * first, outputs))
+        self.head = nn.Sequential(
+            nn.Linear(3 * first, 2 * first), nn.ReLU(), nn.Linear(2 * first, outputs)
+        )
 
     def forward(self, coordinates: Array, features: Tensor) -> Tensor:
         """A row of output for each row of coordinates; several may fall on one site."""

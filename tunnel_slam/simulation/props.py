@@ -48,7 +48,9 @@ class Props:
     def lump(self, frame: Array, size: ArrayLike, roughness: float, detail: int = 12) -> None:
         """A dented solid between an ellipsoid and a box, about the frame's origin."""
         up, around = np.meshgrid(
-            np.linspace(-np.pi / 2, np.pi / 2, detail), np.arange(2 * detail) * np.pi / detail, indexing="ij"
+            np.linspace(-np.pi / 2, np.pi / 2, detail),
+            np.arange(2 * detail) * np.pi / detail,
+            indexing="ij",
         )
         unit = np.dstack([np.cos(up) * np.cos(around), np.cos(up) * np.sin(around), np.sin(up)])
         dents = self.waves(unit, 4) + 0.35 * self.waves(unit, 1.3) + 0.1 * self.waves(unit, 0.5)
@@ -65,7 +67,7 @@ class Props:
         count = int(min(np.prod(size) ** (2 / 3) / leaf**2 * self.any(0.3, 1.5), 500)) + 5
         spots = self.rng.normal(size=(count, 3))
         spots *= (self.rng.random(count) ** 0.3 / np.linalg.norm(spots, axis=1))[:, None]
-        corners = (spots * size / 2)[:, None] + self.rng.normal(0, leaf / 2, (count, 4, 3))
+        corners = (spots * np.asarray(size) / 2)[:, None] + self.rng.normal(0, leaf / 2, (count, 4, 3))
         quads = np.arange(4 * count).reshape(-1, 4)
         self.mesh.add_quads(apply(frame, corners.reshape(-1, 3)), quads, Material.FIXTURE)
 
@@ -88,7 +90,9 @@ class Props:
     def _legged(self, frame: Array, width: float, depth: float, height: float) -> None:
         self.box(frame, (width, depth, 0.05), (0, 0, height - 0.05))
         for x, y in np.ndindex(2, 2):
-            self.box(frame, (0.05, 0.05, height), ((x - 0.5) * width * 0.9, (y - 0.5) * depth * 0.9, 0))
+            self.box(
+                frame, (0.05, 0.05, height), ((x - 0.5) * width * 0.9, (y - 0.5) * depth * 0.9, 0)
+            )
 
     def furniture(self, frame: Array) -> None:
         width, depth, kind = self.any(0.6, 2.0), self.any(0.35, 0.9), self.rng.integers(7)
@@ -120,7 +124,11 @@ class Props:
     def tree(self, frame: Array) -> None:
         height, trunk = self.any(3, 14), self.any(0.08, 0.35)
         self.turned(frame @ standing(0, 0, -1), [trunk, 0.6 * trunk], 0.7 * height + 1)
-        crown = np.array([1, 1, 0]) * self.any(0.35, 0.8) * height + [0, 0, self.any(0.5, 0.8) * height]
+        crown = np.array([1, 1, 0]) * self.any(0.35, 0.8) * height + [
+            0,
+            0,
+            self.any(0.5, 0.8) * height,
+        ]
         self.foliage(frame @ standing(0, 0, height - crown[2] / 2), crown, self.any(0.4, 0.8))
 
     def street_thing(self, frame: Array) -> None:
@@ -153,7 +161,9 @@ class Props:
             if self.rng.random() < 0.5:
                 self.box(face, self.rng.uniform(2, 6, 3), (self.any(-0.4, 0.4) * length, 0, -1))
         if self.rng.random() < 0.4:
-            eaves = np.array([[-1, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]]) * [width, depth, 0] / 2
+            eaves = (
+                np.array([[-1, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]]) * [width, depth, 0] / 2
+            )
             ridge = eaves * [self.any(0.3, 1), 0, 0] + [0, 0, self.any(0.2, 0.5) * depth]
             self.rings(frame @ standing(0, 0, height), np.array([1.1 * eaves, ridge]))
         if self.rng.random() < 0.2:

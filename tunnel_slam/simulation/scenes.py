@@ -25,7 +25,9 @@ def _scan(
 ) -> Array:
     """`noise` is a share of the range. Grazing beams are lost."""
     hits = shape.cast(pose[:3, 3], rays @ pose[:3, :3].T)
-    seen = (hits.distance < reach) & (hits.incidence > rng.uniform(0.02, 0.2) * rng.random(len(rays)))
+    seen = (hits.distance < reach) & (
+        hits.incidence > rng.uniform(0.02, 0.2) * rng.random(len(rays))
+    )
     ranges = hits.distance[seen] * rng.normal(1, noise, seen.sum())
     return (rays[seen] * ranges[:, None]).astype(np.float32)
 
@@ -38,7 +40,9 @@ def _facing(position: Array, yaw: float, down: float, roll: float = 0.0) -> Arra
 def _free_spot(shape: RayCaster, draw: Callable[[], Array], clearance: float) -> Array:
     """A drawn position with room around it, or else the roomiest."""
     rays, spots = _rays(np.arange(0, 360, 30), np.array([0, 25])), [draw() for _ in range(12)]
-    room = [min(np.quantile(shape.cast(s, rays).distance.clip(0, 99), 0.2), clearance) for s in spots]
+    room = [
+        min(np.quantile(shape.cast(s, rays).distance.clip(0, 99), 0.2), clearance) for s in spots
+    ]
     return spots[int(np.argmax(room))]
 
 
@@ -122,7 +126,12 @@ def _outdoors(make: Props, houses: int, lane: float) -> tuple[RayCaster, Callabl
     for _ in range(houses):
         width, depth = make.any(8, 45), make.any(8, 25)
         frame = on_ground(*beside(lane + depth / 2 + 3, lane + depth / 2 + 30, 55), heading)
-        make.house(frame @ standing(0, 0, 0, rng.normal(0, 0.4) * (rng.random() < 0.3)), width, depth, make.any(4, 20))
+        make.house(
+            frame @ standing(0, 0, 0, rng.normal(0, 0.4) * (rng.random() < 0.3)),
+            width,
+            depth,
+            make.any(4, 20),
+        )
     for _ in range(int(make.any(0, 1) * 70)):
         make.tree(on_ground(*beside(lane, 40, 50)))
     for _ in range(rng.integers(8, 60)):
@@ -133,7 +142,7 @@ def _outdoors(make: Props, houses: int, lane: float) -> tuple[RayCaster, Callabl
 def _street(make: Props) -> Scans:
     """A spinning LiDAR on a vehicle. Some logs are thinned to a few thousand points."""
     rng = make.rng
-    shape, on_ground = _outdoors(make, rng.integers(1, 10), make.any(2.5, 6))
+    shape, on_ground = _outdoors(make, int(rng.integers(1, 10)), make.any(2.5, 6))
     low, high, beams = [(-15, 15, 16), (-30, 10, 32), (-25, 3, 64), (-22, 22, 32), (-12, 28, 32)][
         rng.integers(5)
     ]
@@ -154,7 +163,7 @@ def _street(make: Props) -> Scans:
 def _square(make: Props) -> Scans:
     """Buildings, from a terrestrial scanner's stations."""
     rng, spread, reach = make.rng, make.any(5, 16), make.any(30, 80)
-    shape, on_ground = _outdoors(make, rng.integers(5, 12), make.any(2, 5))
+    shape, on_ground = _outdoors(make, int(rng.integers(5, 12)), make.any(2, 5))
     rays = _rays(np.arange(0, 360, 0.7), np.arange(-40, 55, 0.7))
 
     def station() -> Array:
@@ -184,7 +193,13 @@ def _figure(make: Props) -> Scans:
     return scans
 
 
-SCENES = {"room": _fragments, "hall": _hall, "street": _street, "building": _square, "object": _figure}
+SCENES = {
+    "room": _fragments,
+    "hall": _hall,
+    "street": _street,
+    "building": _square,
+    "object": _figure,
+}
 
 
 def scene_scans(kind: str, seed: int) -> Scans:

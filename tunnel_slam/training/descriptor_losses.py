@@ -30,10 +30,13 @@ def pose_error(source: Array, target: Array, weights: Tensor, truth: Array) -> T
     """
     pose = procrustes(source, target, weights.detach().cpu().numpy())
     moved = apply(pose, source) / EXTENT
-    slopes = np.dstack([np.cross(np.eye(3), moved[:, None]).swapaxes(1, 2), np.tile(np.eye(3), (len(moved), 1, 1))])
+    slopes = np.dstack(
+        [np.cross(np.eye(3), moved[:, None]).swapaxes(1, 2), np.tile(np.eye(3), (len(moved), 1, 1))]
+    )
     error = to_vector(pose @ invert(truth)) / np.repeat([1, EXTENT], 3)
     jacobian, misses, value = (
-        torch.as_tensor(a).to(weights) for a in (slopes.reshape(-1, 6), (target / EXTENT - moved).ravel(), error)
+        torch.as_tensor(a).to(weights)
+        for a in (slopes.reshape(-1, 6), (target / EXTENT - moved).ravel(), error)
     )
     weighted = jacobian.T * weights.repeat_interleave(3)
     curvature = (weighted @ jacobian).detach() + 1e-3 * torch.eye(6, device=weights.device)
@@ -47,7 +50,11 @@ def _right(model: Model, source: Array, target: Array, truth: Array) -> Tensor:
 
 def dgr_losses(model: DGR, pair: Pair, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """FCGF's loss; and the inlier network's, of its labels and its pose."""
-    source, target, truth = model.encode(pair.source), model.encode(pair.target), pair.view_transform
+    source, target, truth = (
+        model.encode(pair.source),
+        model.encode(pair.target),
+        pair.view_transform,
+    )
     partners, logits = model.weigh(source, target)
     labels = _right(model, source.points, partners, truth)
     loss = functional.binary_cross_entropy_with_logits(logits, labels)
@@ -59,7 +66,11 @@ def dgr_losses(model: DGR, pair: Pair, rng: np.random.Generator) -> tuple[Tensor
 
 def lmvr_losses(model: LMVR, pair: Pair, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """FCGF's loss; and each block's, of its labels, its pose and its confidence."""
-    source, target, truth = model.encode(pair.source), model.encode(pair.target), pair.view_transform
+    source, target, truth = (
+        model.encode(pair.source),
+        model.encode(pair.target),
+        pair.view_transform,
+    )
     matches = model.correspond(source, target)
     labels, parts = _right(model, matches.source, matches.target, truth), []
     for fit in model.fits(matches, 1):
@@ -72,15 +83,22 @@ def lmvr_losses(model: LMVR, pair: Pair, rng: np.random.Generator) -> tuple[Tens
         if labels.mean() > 0.03 and fit.weights.sum() > 5:
             error = pose_error(matches.source, matches.target, fit.weights, truth)
             parts.append(error.abs().sum().clamp_max(0.5))
-    return Sampled.of(source, target, truth, rng).hardest_contrastive(), 0.2 * torch.stack(parts).sum()
+    return Sampled.of(source, target, truth, rng).hardest_contrastive(), 0.2 * torch.stack(
+        parts
+    ).sum()
 
 
 def cdmct_losses(model: CDMCT, pair: Pair, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """The feature loss; and the sum of the overlap and the matching loss."""
-    scored, truth = model.score(model.encode(pair.source), model.encode(pair.target)), pair.view_transform
+    scored, truth = (
+        model.score(model.encode(pair.source), model.encode(pair.target)),
+        pair.view_transform,
+    )
     points, parts = (apply(truth, pair.source.points), pair.target.points), []
     for own, other in ((0, 1), (1, 0)):
-        shared = model.tensor(partners_of(points[own], points[other], 1.5 * PARTNER) < len(points[other]))
+        shared = model.tensor(
+            partners_of(points[own], points[other], 1.5 * PARTNER) < len(points[other])
+        )
         nearest = Nearest.of(scored[own].descriptors, scored[other].descriptors).index
         matched = _right(model, points[own], points[other][nearest], np.eye(4))
         parts += [

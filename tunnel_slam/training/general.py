@@ -34,12 +34,16 @@ def overlapping(scans: list[Posed], candidates: Iterable[tuple[int, int]]) -> li
     return [pair for pair in pairs if overlap(pair) > LEAST_OVERLAP]
 
 
-def _posed(scans: list[tuple[Array, Array]], config: ModelConfig, rng: np.random.Generator) -> list[Posed]:
+def _posed(
+    scans: list[tuple[Array, Array]], config: ModelConfig, rng: np.random.Generator
+) -> list[Posed]:
     """Most clouds are turned first, so that their voxel grids have nothing in common."""
     count = round(GENERAL_VOXELS * rng.uniform(0.55, 1.1))
     voxel, posed = common_voxel([cloud for cloud, _ in scans], count), []
     for cloud, pose in scans:
-        turn = rigid(Rotation.from_quat(rng.normal(size=4)).as_matrix() if rng.random() < 0.6 else None)
+        turn = rigid(
+            Rotation.from_quat(rng.normal(size=4)).as_matrix() if rng.random() < 0.6 else None
+        )
         if view := view_of(apply(turn, cloud), config, voxel):
             posed.append(Posed(view, pose @ invert(turn)))
     return posed

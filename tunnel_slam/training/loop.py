@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn.utils import clip_grad_norm_, parameters_to_vector
 
 from tunnel_slam.geometry import Array, separation
-from tunnel_slam.registration.learned import LearnedRegistrar
 from tunnel_slam.registration.cdmct import CDMCT
 from tunnel_slam.registration.dgr import DGR
+from tunnel_slam.registration.learned import LearnedRegistrar
 from tunnel_slam.registration.lmvr import LMVR
 from tunnel_slam.registration.matcher import Matcher
 from tunnel_slam.registration.model import Model

@@ -101,7 +101,9 @@ def _patch_pairs(
 
 def _described(pyramid: Pyramid, patches: Tensor) -> Descriptors:
     real = pyramid.patch_mask
-    return Descriptors(pyramid.patch_points[real].cpu().numpy(), functional.normalize(patches[real]))
+    return Descriptors(
+        pyramid.patch_points[real].cpu().numpy(), functional.normalize(patches[real])
+    )
 
 
 def matcher_losses(
@@ -120,8 +122,11 @@ def matcher_losses(
         coarse = _log_loss(compared.coarse, tensor(_node_weights(*covers)))
     else:
         coarse = circle_loss(compared.coarse, tensor(overlap), config.circle_scale)
-    if config.general and __import__("os").environ.get("CIRCLE"):  # a thousand points teach the backbone faster than a hundred nodes
-        points = _described(source, compared.source_patches), _described(target, compared.target_patches)
+    if config.general:  # a thousand points teach the backbone faster than a hundred nodes
+        points = (
+            _described(source, compared.source_patches),
+            _described(target, compared.target_patches),
+        )
         coarse = coarse + Sampled.of(*points, truth, rng).circle(config.circle_scale)
 
     first, second = _salience(pair.target, target, config), _salience(pair.source, source, config)

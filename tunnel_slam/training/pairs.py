@@ -37,7 +37,9 @@ class Pair:
 
     @classmethod
     def of(cls, target: Posed, source: Posed) -> "Pair":
-        return cls(target.view, source.view, invert(target.world_from_scan) @ source.world_from_scan)
+        return cls(
+            target.view, source.view, invert(target.world_from_scan) @ source.world_from_scan
+        )
 
     @property
     def view_transform(self) -> Array:
