@@ -4,6 +4,7 @@ Six-vectors and their covariances are (rotation, translation) in the body frame,
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,29 +12,45 @@ from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 UNKNOWN_VARIANCE = 1e4  # square metres, along a direction that a measurement says nothing of
+LAST_ROW = (0.0, 0.0, 0.0, 1.0)
+_IDENTITY, _NEXT, _LAST = np.eye(4), np.array([1, 2, 0]), np.array([2, 0, 1])
 
 
 def skew(vector: Array) -> Array:
-    x, y, z = vector
+    x, y, z = vector.tolist()
     return np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
 
 
+def _matrix(quaternion: Sequence[float], translation: Sequence[float]) -> Array:
+    """From a unit xyzw quaternion. On single poses, plain floats are much faster than numpy."""
+    (x, y, z, w), (a, b, c) = quaternion, translation
+    first = 1 - 2 * (y * y + z * z), 2 * (x * y - z * w), 2 * (x * z + y * w), a
+    second = 2 * (x * y + z * w), 1 - 2 * (x * x + z * z), 2 * (y * z - x * w), b
+    third = 2 * (x * z - y * w), 2 * (y * z + x * w), 1 - 2 * (x * x + y * y), c
+    return np.array((first, second, third, LAST_ROW))
+
+
+def cross(first: Array, second: Array) -> Array:
+    """As `np.cross`, which spends most of its time on its options."""
+    return first[..., _NEXT] * second[..., _LAST] - first[..., _LAST] * second[..., _NEXT]
+
+
+def lengths(rows: Array) -> Array:
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows))
+
+
 def rotation_exp(rotvec: Array) -> Array:
-    angle = math.hypot(*rotvec)
-    if angle < 1e-12:
-        return np.eye(3) + skew(rotvec)
-    cross = skew(rotvec / angle)
-    return np.eye(3) + math.sin(angle) * cross + (1 - math.cos(angle)) * (cross @ cross)
+    return from_vector(np.append(rotvec, np.zeros(3)))[:3, :3].copy()
 
 
 def rotation_log(rotation: Array) -> Array:
-    quaternion = to_quaternion(rotation)
-    sine = math.hypot(*quaternion[:3])
-    return quaternion[:3] * (2 * math.atan2(sine, quaternion[3]) / sine if sine > 1e-12 else 2.0)
+    x, y, z, w = _quaternion(rotation)
+    sine = math.hypot(x, y, z)
+    scale = 2 * math.atan2(sine, w) / sine if sine > 1e-12 else 2.0
+    return np.array((scale * x, scale * y, scale * z))
 
 
-def to_quaternion(rotation: Array) -> Array:
-    """The unit xyzw quaternion with w >= 0."""
+def _quaternion(rotation: Array) -> list[float]:
     (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = rotation[:3, :3].tolist()
     # Row k is 4 q_k q; the one with the largest q_k is free of cancellation.
     rows = (
@@ -43,17 +60,22 @@ def to_quaternion(rotation: Array) -> Array:
         (zy - yz, xz - zx, yx - xy, 1 + xx + yy + zz),
     )
     row = rows[max(range(4), key=lambda k: rows[k][k])]
-    return np.array(row) / math.copysign(math.hypot(*row), row[3])
+    length = math.copysign(math.hypot(*row), row[3])
+    return [value / length for value in row]
+
+
+def to_quaternion(rotation: Array) -> Array:
+    """The unit xyzw quaternion with w >= 0."""
+    return np.array(_quaternion(rotation))
 
 
 def from_quaternion(xyzw: ArrayLike) -> Array:
     unit = np.asarray(xyzw, float) / np.linalg.norm(np.asarray(xyzw, float))
-    cross = skew(unit[:3])
-    return np.eye(3) + 2 * unit[3] * cross + 2 * (cross @ cross)
+    return _matrix(unit.tolist(), (0.0, 0.0, 0.0))[:3, :3].copy()
 
 
 def rigid(rotation: Array | None = None, translation: ArrayLike = (0.0, 0.0, 0.0)) -> Array:
-    transform = np.eye(4)
+    transform = _IDENTITY.copy()
     if rotation is not None:
         transform[:3, :3] = rotation
     transform[:3, 3] = translation
@@ -62,7 +84,10 @@ def rigid(rotation: Array | None = None, translation: ArrayLike = (0.0, 0.0, 0.0
 
 def from_vector(vector: Array) -> Array:
     """The motion with this rotation vector and this translation."""
-    return rigid(rotation_exp(vector[:3]), vector[3:])
+    x, y, z, *translation = vector.tolist()
+    angle = math.hypot(x, y, z)
+    scale = math.sin(angle / 2) / angle if angle > 1e-12 else 0.5
+    return _matrix((scale * x, scale * y, scale * z, math.cos(angle / 2)), translation)
 
 
 def to_vector(transform: Array) -> Array:
@@ -74,13 +99,14 @@ def yaw_rotation(angle: float) -> Array:
 
 
 def invert(transform: Array) -> Array:
-    back = transform[:3, :3].T
-    return rigid(back, -back @ transform[:3, 3])
+    (a, b, c, x), (d, e, f, y), (g, h, i, z) = transform[:3].tolist()
+    rows = [(u, v, w, -u * x - v * y - w * z) for u, v, w in ((a, d, g), (b, e, h), (c, f, i))]
+    return np.array((*rows, LAST_ROW))
 
 
 def orthonormal(transform: Array) -> Array:
     """Remove the rounding that long chains of products amplify."""
-    return rigid(from_quaternion(to_quaternion(transform)), transform[:3, 3])
+    return _matrix(_quaternion(transform), transform[:3, 3].tolist())
 
 
 def apply(transform: Array, points: Array) -> Array:
@@ -100,7 +126,7 @@ def adjoint(a_from_b: Array) -> Array:
 def separation(first: Array, second: Array) -> tuple[float, float]:
     """Metres and radians between two poses."""
     cosine = (float(np.vdot(first[:3, :3], second[:3, :3])) - 1) / 2
-    return math.dist(first[:3, 3], second[:3, 3]), math.acos(min(1.0, max(-1.0, cosine)))
+    return math.dist(first[:3, 3].tolist(), second[:3, 3].tolist()), math.acos(min(1.0, max(-1.0, cosine)))
 
 
 def along_axis(axis: Array, variance: float = UNKNOWN_VARIANCE) -> Array:

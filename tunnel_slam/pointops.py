@@ -51,7 +51,15 @@ def _average(values: Array, labels: Array, count: int) -> Array:
 
 def as_float32(values: Array) -> Array:
     """The one array type that the kernels are compiled for."""
-    return np.require(values, np.float32, ["C", "W", "A"])
+    values = np.ascontiguousarray(values, np.float32)
+    return values if values.flags.behaved else values.copy()
+
+
+def quantile(values: Array, share: float = 0.5) -> float:
+    """As `np.quantile` of all the values, in a tenth of its time on a few thousand."""
+    ordered, (below, rest) = np.sort(values, None), divmod(share * (values.size - 1), 1)
+    low, high = ordered[int(below)], ordered[int(below) + (rest > 0)]
+    return float(low + rest * (high - low))
 
 
 def voxel_labels(cloud: Array, size: float) -> tuple[Array, int]:
@@ -196,7 +204,8 @@ def _relative(values: Array, typical: np.float32) -> Array:
     """The floor quiets dark returns; the ceiling, retro-reflectors. NaN counts as dark."""
     relative = np.empty_like(values)
     for i in range(len(values)):
-        relative[i] = min(values[i] / typical if values[i] > 0 else 0.0, 6.0) + 0.1
+        share = values[i] / typical if values[i] > 0 else np.float32(0)
+        relative[i] = min(share, np.float32(6)) + np.float32(0.1)
     return relative
 
 
@@ -209,5 +218,5 @@ def log_reflectivity(reflectivity: Array | None) -> Array | None:
     if len(sample) < 10 or sample.min() == sample.max():
         return None
     return np.log(
-        _relative(as_float32(reflectivity).ravel(), np.float32(np.median(sample)))
+        _relative(as_float32(reflectivity).ravel(), np.float32(quantile(sample)))
     ).reshape(reflectivity.shape)

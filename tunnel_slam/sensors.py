@@ -50,7 +50,7 @@ class Scan:
         )
         return (first, last) if np.isfinite([first, last]).all() else (0.0, 0.0)
 
-    @property
+    @cached_property
     def middle_ns(self) -> int:
         return self.stamp_ns + round(sum(self.sweep) / 2 * SECOND_NS)
 

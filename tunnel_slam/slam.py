@@ -32,6 +32,7 @@ from tunnel_slam.summary import summarise
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
 from tunnel_slam.tracking.recovery import Guess
 from tunnel_slam.tracking.shading import PreparedScan, Preparer
+from tunnel_slam.tracking.solver import Alignment
 from tunnel_slam.tracking.tracker import Tracked, Tracker
 from tunnel_slam.vision.calibration import Calibration
 from tunnel_slam.vision.watch import Watch
@@ -130,7 +131,7 @@ class Slam:
         if not sweep.usable:
             return None
         self._tracker.start(sweep, 0, np.eye(4))
-        self._keep(self._tracker.reference, in_tunnel=False)
+        self._keep(self._tracker.reference)
         self._camera.begin(sweep, self._graph)
         return self._publish(
             sweep, 0, Evidence("tracked", {"origin": 1.0}, inertial=self._graph.levelled)
@@ -184,7 +185,7 @@ class Slam:
         tracked = self._tracker.track(sweep, guess, self._camera.steady)
         if self._tracker.reference is not reference:  # it was deskewed anew
             if reference.node in self._atlas:
-                self._keep(self._tracker.reference, in_tunnel=False)
+                self._keep(self._tracker.reference)
             self._camera.forget()
         if tracked.alignment is None:
             return tracked, prediction.state.pose
@@ -198,7 +199,7 @@ class Slam:
         fused = invert(graph.pose(self._tracker.reference.node)) @ graph.newest.pose
         velocity = graph.newest.own_velocity if held else None
         if keyframe := self._tracker.settle(tracked, node, fused, velocity):
-            self._keep(keyframe, in_tunnel=bool(found and found.free_axis))
+            self._keep(keyframe, found)
         self._camera.renew(tracked, graph, speed_known=self._footing.sure)
         if found:
             seconds = tracked.sweep.scan.middle_ns / SECOND_NS
@@ -252,10 +253,10 @@ class Slam:
             invert(graph.pose(len(graph) - 2)) @ graph.newest.pose, prediction.seconds
         )
 
-    def _keep(self, keyframe: Keyframe, in_tunnel: bool) -> None:
-        self._atlas.keep(keyframe, self._graph, in_tunnel)
-        if self._links and in_tunnel:
-            self._links.add(keyframe)
+    def _keep(self, keyframe: Keyframe, found: Alignment | None = None) -> None:
+        self._atlas.keep(keyframe, self._graph, in_tunnel=bool(found and found.free_axis))
+        if self._links and found and found.free_axis:
+            self._links.add(keyframe, found.unique)
 
     def _guesses(self, new: Place, known: Place, facing: Array) -> list[Array]:
         if self._links and new.in_tunnel:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -85,14 +86,16 @@ def _write_cloud(path: Path, result: Result, voxel: float) -> Array:
 
 
 def _write_files(path: Path, result: Result, settings: Settings) -> Run:
-    cloud = _write_cloud(path / "map.laz", result, settings.map.voxel)
-    table, lining = _poses_table(result), unroll(result.map, result.saved)
-    run = Run(result.summary, _columns(table), cloud, lining)
+    with ThreadPoolExecutor(1, "writer") as beside:
+        cloud = beside.submit(_write_cloud, path / "map.laz", result, settings.map.voxel)
+        saved = beside.submit(write_map, path / "map", result.map)
+        table, lining = _poses_table(result), unroll(result.map, result.saved)
+        run = Run(result.summary, _columns(table), cloud.result(), lining)
+        saved.result()
     write_trajectory(path / "trajectory.tum", result.in_grid, bool(result.summary["control"]))
     write_trajectory(path / "odometry.tum", result.odometry)
     write_text(path / "poses.csv", table)
     write_text(path / "config.yaml", settings.to_yaml())
-    write_map(path / "map", result.map)
     if lining:
         write_lining(path, lining)
     if result.images:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, skew
+from tunnel_slam.geometry import Array, lengths, skew
 from tunnel_slam.graph.samples import SampleLog
+from tunnel_slam.pointops import quantile
 from tunnel_slam.sensors import GRAVITY, ImuSample
 
 LONGEST_GAP = 0.11  # seconds without a sample that may be bridged
@@ -23,7 +24,7 @@ class Readings:
     def over(self, knots: Array) -> Array:
         """The reading in the middle of each interval between knots."""
         middles = (knots[1:] + knots[:-1]) / 2
-        return np.stack([np.interp(middles, self.times, column) for column in self.values.T], 1)
+        return np.array([np.interp(middles, self.times, column) for column in self.values.T]).T.copy()
 
     def activity(self) -> Array:
         """How much force, beyond gravity, and how much turn there is."""
@@ -41,7 +42,7 @@ class Readings:
 
 def force_unit(forces: Array) -> float | None:
     """Some drivers publish g rather than m/s^2. None if neither would hold gravity."""
-    size = float(np.median(np.linalg.norm(forces, axis=1)))
+    size = quantile(lengths(forces))
     return next((unit for unit in (1.0, GRAVITY) if 0.5 < size * unit / GRAVITY < 2), None)
 
 

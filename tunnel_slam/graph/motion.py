@@ -11,6 +11,7 @@ import numpy as np
 
 from tunnel_slam.geometry import (
     Array,
+    cross,
     from_vector,
     invert,
     rigid,
@@ -61,7 +62,7 @@ def _preintegrate(readings: Readings | None, seconds: float, bias: Array, noise:
         knots = np.concatenate([[0], inner if len(inner) else [seconds / 2], [seconds]])
         rows = readings.over(knots)
         # GTSAM turns a reading by the attitude at its interval's start, not at its middle.
-        rows[:, :3] += np.cross(rows[:, 3:] - bias[3:], rows[:, :3]) * np.diff(knots)[:, None] / 2
+        rows[:, :3] += cross(rows[:, 3:] - bias[3:], rows[:, :3]) * np.diff(knots)[:, None] / 2
     else:
         knots, rows = np.linspace(0, seconds, 4), np.tile(bias, (3, 1))
     for row, step in zip(rows, np.diff(knots), strict=True):
@@ -70,7 +71,8 @@ def _preintegrate(readings: Readings | None, seconds: float, bias: Array, noise:
 
 
 def _from_middle(increments: Array) -> Array:
-    sums = np.vstack([np.zeros(3), np.cumsum(increments, 0)])
+    sums = np.zeros((len(increments) + 1, 3))
+    increments.cumsum(0, out=sums[1:])
     return sums - sums[len(sums) // 2]
 
 
@@ -78,14 +80,14 @@ def _inertial_sweep(readings: Readings, middle: float, state: State) -> SweepMot
     step, body_from_world = KNOTS[1] - KNOTS[0], state.pose[:3, :3].T
     felt = readings.over(middle + KNOTS) - state.bias
     turned = _from_middle(felt[:, 3:] * step)
-    force = felt[:, :3] + np.cross((turned[1:] + turned[:-1]) / 2, felt[:, :3])
+    force = felt[:, :3] + cross((turned[1:] + turned[:-1]) / 2, felt[:, :3])
     gained = _from_middle((force - GRAVITY * body_from_world[:, 2]) * step)
     velocity = body_from_world @ state.velocity + (gained[1:] + gained[:-1]) / 2
     return SweepMotion(np.hstack([turned, _from_middle(velocity * step)]))
 
 
 def _turn_to_level(up: Array) -> Array:
-    axis = np.cross(up, [0.0, 0.0, 1.0])
+    axis = cross(up, np.eye(3)[2])
     sine = float(np.linalg.norm(axis))
     axis = axis / sine if sine > 1e-9 else np.array([1.0, 0.0, 0.0])
     return rigid(rotation_exp(axis * math.atan2(sine, up[2])))
@@ -159,7 +161,7 @@ class MotionModel:
         unit_noise = np.array([math.sqrt(seconds**3 / 3), math.sqrt(seconds)])
         needed = misses / unit_noise
         if inertial:
-            measured = np.sqrt(np.median(np.diag(found.covariance).reshape(2, 3), axis=1))[::-1]
+            measured = np.sqrt(np.sort(found.covariance.diagonal().reshape(2, 3))[::-1, 1])
             expected = measured + np.array([prediction.position_sigma, prediction.rotation_sigma])
             explained = 4 * expected + np.array([0.005, 0.0])
             needed *= misses > explained

@@ -18,10 +18,10 @@ from tunnel_slam.tracking.recovery import WIDEST_SEARCH
 from tunnel_slam.tracking.solver import align
 
 SPAN = (1.0, 4.0)  # metres between linked keyframes
-BEST_SPAN = 2.2
+BEST_SPAN, LONGEST_WAY = 2.2, 3.0
 NODE_MATCHES = (96, None)  # few at first, for speed; then the model's own number
 KEPT_KEYFRAMES = 8
-MOST_PENDING = 12
+FIRST_LAG, LAG = 12, 3  # links that may be pending; at first, torch is still loading
 LEAST_SUPPORT = 0.4
 MODEL_ERROR = 0.35  # metres within which refinement looks for the true place
 AGREEMENT = (0.1, math.radians(2))
@@ -35,7 +35,7 @@ _NAMES = count()
 class KeyframeLinks:
     """Works on a thread of its own.
 
-    Offline, a link joins the graph a fixed number of keyframes later, so that runs repeat. `live`,
+    Offline, a link joins the graph a fixed number of links later, so that runs repeat. `live`,
     it joins when it is ready, and keyframes are passed over while the thread is behind.
     """
 
@@ -47,7 +47,8 @@ class KeyframeLinks:
         self._thread = ThreadPoolExecutor(1, "registrar")
         self._kept: deque[tuple[Keyframe, int]] = deque(maxlen=KEPT_KEYFRAMES)
         self._pending: deque[Future[Edge | None]] = deque()
-        self._misses = self._crashes = 0
+        self._misses = self._crashes = self._taken = 0
+        self._unlinked = 0.0  # metres since the last link
         if self._learned and (weights or live):  # fail, or be slow, before the first scan
             self._worker().wait_until_ready()
 
@@ -58,14 +59,24 @@ class KeyframeLinks:
             if self._learned:
                 self._worker()
 
-    def add(self, keyframe: Keyframe) -> None:
-        """Link a keyframe to an earlier one, but not to its neighbour, which tracking has done."""
-        spans = [(separation(kept[0].pose, keyframe.pose)[0], kept) for kept in self._kept][:-1]
-        spans = [(span, kept) for span, kept in spans if SPAN[0] <= span <= SPAN[1]]
+    def add(self, keyframe: Keyframe, surely_held: bool) -> None:
+        """Link a keyframe to an earlier one, but not to its neighbour, which tracking has done.
+
+        While tracking holds the axis surely, a link every `LONGEST_WAY` is enough to check it.
+        """
+        spans = [(separation(kept[0].pose, keyframe.pose)[0], kept) for kept in self._kept]
         self._kept.append((keyframe, next(_NAMES)))
+        step = spans[-1][0] if spans else 0.0
+        self._unlinked += step
+        if surely_held and self._unlinked + 1.15 * step < LONGEST_WAY:
+            return
+        spans = [(span, kept) for span, kept in spans[:-1] if SPAN[0] <= span <= SPAN[1]]
         if spans and not (self._live and sum(not job.done() for job in self._pending) > 1):
-            earlier = min(spans, key=lambda option: abs(option[0] - BEST_SPAN))[1]
+            # The worker still has the encoding of the keyframe that was linked last.
+            wanted = self._unlinked if surely_held else BEST_SPAN
+            earlier = min(spans, key=lambda option: abs(option[0] - wanted))[1]
             self._pending.append(self._thread.submit(self._link, *self._kept[-1], *earlier))
+            self._unlinked = 0.0
 
     def _guesses(
         self,
@@ -105,11 +116,12 @@ class KeyframeLinks:
 
     def edges(self, wait: bool = False) -> list[Edge]:
         """The verified links that are due; with `wait`, all of them."""
-        due = []
+        due, lag = [], max(FIRST_LAG - self._taken // 2, LAG)
         while self._pending and (
-            wait or (self._pending[0].done() if self._live else len(self._pending) > MOST_PENDING)
+            wait or (self._pending[0].done() if self._live else len(self._pending) > lag)
         ):
             due.append(self._pending.popleft().result())
+        self._taken += len(due)
         return [edge for edge in due if edge]
 
     def propose(self, source: Scanned, target: Scanned) -> list[Array]:

@@ -1,7 +1,6 @@
 """Poses that would fit as well as a given one, if the scene were symmetric or repeated itself."""
 
 import numpy as np
-from scipy.signal import find_peaks
 
 from tunnel_slam.geometry import Array, rigid, rotation_exp
 from tunnel_slam.tracking.surfels import NORMAL, Frame
@@ -21,7 +20,8 @@ def _period(frame: Frame, axis: Array, low: float, high: float) -> float | None:
     counts = np.histogram(facing, np.arange(low, high + 2 * step, step))[0].astype(float)
     counts = np.convolve(np.sqrt(counts) - np.sqrt(counts).mean(), [1, 2, 1])
     likeness = np.correlate(counts, counts, "full")[len(counts) - 1 :]
-    peaks = find_peaks(likeness, height=LIKENESS * likeness[0])[0]
+    tops = likeness[1:-1] > np.maximum(likeness[:-2], likeness[2:]).clip(LIKENESS * likeness[0])
+    peaks = np.flatnonzero(tops) + 1
     return float(step * peaks[np.argmax(likeness[peaks])]) if len(peaks) else None
 
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, apply
-from tunnel_slam.pointops import evenly, kernel, label_means, voxel_labels
+from tunnel_slam.geometry import Array, skew
+from tunnel_slam.pointops import evenly, kernel, label_means, quantile, voxel_labels
 from tunnel_slam.tracking.lining import Lining
-from tunnel_slam.tracking.residuals import cue_terms, lighting_terms, robust_weights
+from tunnel_slam.tracking.residuals import cue_terms, lighting_terms, moved_along, robust_weights
 from tunnel_slam.tracking.surfels import GRADIENT, NORMAL, THICKNESS, Frame, Surface
 
 GEOMETRY, REFLECTIVITY = "geometry", "reflectivity"
@@ -80,7 +80,7 @@ class Cue:
     def __init__(self, name: str, surfels: Array, twist: Array, least_sigma: float) -> None:
         self.name = name
         self._surfels = surfels
-        self._flow = (np.cross(twist[:3], surfels[:, :3]) + twist[3:]).astype(np.float32)
+        self._flow = (surfels[:, :3] @ skew(-twist[:3]) + twist[3:]).astype(np.float32)
         self._least_sigma = least_sigma
 
     def _terms(
@@ -88,15 +88,10 @@ class Cue:
     ) -> tuple[Array, Array]:
         """Own slope, target's slope and residual, each shifts x surfels; and the matches."""
         surfels, flow = evenly(self._surfels, most), evenly(self._flow, most)
-        rotation = transform[:3, :3].copy()
-        heading = flow @ rotation.T.astype(np.float32)
-        moved = (
-            apply(transform, surfels[:, :3]) + shifts[:, None, None].astype(np.float32) * heading
-        )
-        moved = moved.reshape(-1, 3)
-        matches = target.match(moved, reach)
+        moved = moved_along(surfels, flow, np.ascontiguousarray(transform), shifts)
+        matches, rotation = target.match(moved, reach), transform[:3, :3].copy()
         terms = cue_terms(surfels, flow, moved, target.surfels, matches, rotation, self.vector)
-        return terms.reshape(len(shifts), -1, 3).transpose(2, 0, 1), matches
+        return terms.reshape(3, len(shifts), -1), matches
 
     def _terms_here(self, target: Surface, transform: Array, reach: float) -> tuple[Array, Array]:
         terms, matches = self._terms(target, transform, np.zeros(1), len(self._surfels), reach)
@@ -125,7 +120,7 @@ class Cue:
         if both.sum() < max(self.fewest, 0.5 * np.count_nonzero(moved)):
             return False
         misfits = np.abs([in_world[both], on_sensor[both]])
-        world, sensor = misfits.clip(max=4 * np.median(misfits)).mean(1)
+        world, sensor = misfits.clip(max=4 * quantile(misfits)).mean(1)
         return bool(sensor < (1.25 if wide else 1.03) * world)
 
     def proof(self, peak: float, standing: bool, wide: bool) -> float:
@@ -138,12 +133,12 @@ class Cue:
 
     def _weights(self, own: Array, other: Array, residuals: Array) -> Array:
         matched = other != 0
-        if matched.sum() < self.fewest:
+        if np.count_nonzero(matched) < self.fewest:
             return np.zeros(len(own))
-        typical_slope = np.median(np.abs(own[matched]))
+        typical_slope = quantile(np.abs(own[matched]))
         # An edge much sharper than the rest is more likely a reflector or an outline than a stain.
         sharpness = 1 + (np.square(own) + np.square(other)) / (8 * typical_slope**2)
-        scale = 5 * np.median(np.abs(residuals[matched])) + 1e-6
+        scale = 5 * quantile(np.abs(residuals[matched])) + 1e-6
         return matched * robust_weights(residuals, scale * np.sqrt(sharpness)) / sharpness
 
     def step(self, target: Surface, transform: Array, reach: float) -> Step | None:
@@ -237,21 +232,21 @@ def cues_along(frame: Frame, twist: Array, lining: Lining, wanted: Collection[st
     surfels = frame.surfels
     fixtures, relief, shade = _slopes(surfels, twist)
     cues: list[Cue] = []
-    faces = int(np.count_nonzero(fixtures))
+    faces = int(np.count_nonzero(fixtures > 0))
     ribbed = faces > RIBBED * len(surfels)
     if ribbed:  # rather than a vehicle's back
         ribbed = lining.holds(evenly(surfels[fixtures > 0], 200)).mean() > 0.5
-    shaded = evenly(np.flatnonzero(shade), 14_000)
+    shaded = evenly(np.flatnonzero(shade > 0), 14_000)
     if REFLECTIVITY in wanted and len(shaded) >= 2 * Cue.fewest:
         probe = evenly(shaded, 400)
-        probe = probe[lining.holds(surfels[probe])]
-        steep = surfels[shaded[shade[shaded] >= np.quantile(np.append(shade[probe], 0), 0.7)]]
-        steep = steep[lining.holds(steep)]
+        probe = probe[lining.holds(surfels.take(probe, 0))]
+        steep = surfels.take(shaded[shade[shaded] >= quantile(np.append(shade[probe], 0), 0.7)], 0)
+        steep = steep.compress(lining.holds(steep), 0)
         clutter = ribbed or np.count_nonzero(fixtures + relief > 2 * FLAT) / len(surfels)
         cues += [StainCue(steep, twist, clutter)] if len(steep) else []
     if GEOMETRY in wanted and (ribbed or not frame.sketch) and faces >= FixtureCue.fewest:
         cues.append(FixtureCue(_fairly(surfels[fixtures > 0], FixtureCue.profile_samples), twist))
-    rough = np.flatnonzero(relief)
+    rough = np.flatnonzero(relief > 0)
     # Square edges, such as those of ribs, blur into slopes that move with the viewpoint.
     if GEOMETRY in wanted and len(rough) >= max(2 * Cue.fewest, 0.08 * len(surfels), 20 * faces):
         cues.append(Cue(GEOMETRY, surfels[evenly(rough, 3000)], twist, least_sigma=0.002))

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tunnel_slam.geometry import Array
+from tunnel_slam.pointops import kernel
 from tunnel_slam.tracking.deskew import SweepMotion, deskew
 from tunnel_slam.tracking.organised import RangeImage
 from tunnel_slam.tracking.projective import ProjectiveSurface
@@ -14,6 +15,17 @@ from tunnel_slam.tracking.surfels import Frame, Surface
 from tunnel_slam.tracking.unorganised import NearestSurface, unorganised_frame
 
 FEWEST_SURFELS = 50
+
+
+@kernel
+def _returns(points: Array, reflectivity: Array) -> Array:
+    cloud, count = np.empty((len(points), 4), np.float32), 0
+    for i in range(len(points)):
+        for axis in range(3):
+            cloud[count, axis] = points[i, axis]
+        cloud[count, 3] = reflectivity[i] if np.isfinite(reflectivity[i]) else 0
+        count += not np.isnan(points[i, 0])
+    return cloud[:count]
 
 
 class Sweep:
@@ -48,12 +60,8 @@ class Sweep:
     @cached_property
     def cloud(self) -> Array:
         """N x 4 returns: xyz and reflectivity, which is 0 if the scan has none."""
-        points = deskew(self.scan, self.motion, self.ranges)
-        cloud = np.zeros((len(points), 4), np.float32)
-        cloud[:, :3] = points
-        if self.scan.reflectivity is not None:
-            cloud[:, 3] = np.nan_to_num(self.scan.reflectivity.ravel())
-        return cloud.compress(~np.isnan(points[:, 0]), axis=0)
+        points, shades = deskew(self.scan, self.motion, self.ranges), self.scan.reflectivity
+        return _returns(points, np.zeros(len(points), np.float32) if shades is None else shades.ravel())
 
     @cached_property
     def surface(self) -> Surface:

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from tunnel_slam.geometry import Array
-from tunnel_slam.pointops import kernel
+from tunnel_slam.geometry import Array, lengths
+from tunnel_slam.pointops import kernel, quantile
 from tunnel_slam.tracking.shading import Shading
 from tunnel_slam.tracking.surfels import (
     COLUMNS,
@@ -140,8 +140,7 @@ def _stencil_surfels(
 
 
 @kernel
-def _by_area(surfels: Array, count: int, reach: float) -> Array:
-    """A sample in which the dense returns next to the sensor do not outweigh the rest."""
+def _rows_by_area(surfels: Array, count: int, reach: float) -> Array:
     areas = np.empty(len(surfels), np.float32)
     for i in range(len(surfels)):
         areas[i] = min(surfels[i, 0] ** 2 + surfels[i, 1] ** 2 + surfels[i, 2] ** 2, reach**2)
@@ -151,7 +150,12 @@ def _by_area(surfels: Array, count: int, reach: float) -> Array:
         gathered += areas[i]
         if gathered >= share:
             rows[taken], taken, gathered = i, taken + 1, gathered % share
-    return surfels[rows[:taken]]
+    return rows[:taken]
+
+
+def _by_area(surfels: Array, count: int, reach: float) -> Array:
+    """A sample in which the dense returns next to the sensor do not outweigh the rest."""
+    return surfels.take(_rows_by_area(surfels, count, reach), 0)
 
 
 class RangeImage:
@@ -161,11 +165,9 @@ class RangeImage:
         self._points = points = points.reshape(*shading.shade.shape, 3)
         self._shades, self._row_angle = (shading.shade, shading.detail), shading.row_angle
         outline = self._surfels(OUTLINE_STENCIL, max(1, len(points) // 32), points.shape[1] // 80)
-        self._typical = (
-            float(np.median(np.linalg.norm(outline[:, :3], axis=1))) if len(outline) else 1.0
-        )
+        self._typical = quantile(lengths(outline[:, :3])) if len(outline) else 1.0
         flat = outline[:, THICKNESS] < max(0.04, 0.005 * self._typical)
-        self._outline = _by_area(outline[flat], SAMPLES, OUTLINE_REACH * self._typical)
+        self._outline = _by_area(outline.compress(flat, 0), SAMPLES, OUTLINE_REACH * self._typical)
 
     def _surfels(self, size: float, row_step: int, column_step: int) -> Array:
         steps = np.array([row_step, column_step])

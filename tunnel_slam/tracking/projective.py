@@ -1,7 +1,5 @@
 """The fast way to match points to an organised scan: by their direction from its sensor."""
 
-import math
-
 import numpy as np
 
 from tunnel_slam.geometry import Array
@@ -10,35 +8,46 @@ from tunnel_slam.tracking.surfels import SURFEL_COLUMNS
 
 
 @kernel
-def _project(x: float, y: float, z: float) -> tuple[float, float]:
+def _project(points: Array) -> tuple[Array, Array]:
     """Turns of azimuth in [0, 1] and the sine of elevation. Smooth and cheap, not exact."""
-    ratio = min(abs(x), abs(y)) / max(abs(x), abs(y), 1e-9)
-    turns = ratio * (0.125 + 0.0435 * (1 - ratio))
-    turns = 0.25 - turns if abs(y) > abs(x) else turns
-    turns = 0.5 - turns if x < 0 else turns
-    return (1 - turns if y < 0 else turns), z / math.sqrt(x * x + y * y + z * z + 1e-12)
+    turns, sines = np.empty(len(points), np.float32), np.empty(len(points), np.float32)
+    across = np.empty(len(points), np.float32)
+    for i in range(len(points)):  # a copy by columns, so that the next loop vectorises
+        turns[i], across[i], sines[i] = points[i, 0], points[i, 1], points[i, 2]
+    for i in range(len(points)):
+        x, y, z = turns[i], across[i], sines[i]
+        ratio = min(abs(x), abs(y)) / max(abs(x), abs(y), np.float32(1e-9))
+        turn = ratio * (np.float32(0.1685) - np.float32(0.0435) * ratio)
+        turn = np.float32(0.25) - turn if abs(y) > abs(x) else turn
+        turn = np.float32(0.5) - turn if x < 0 else turn
+        turns[i] = np.float32(1) - turn if y < 0 else turn
+        sines[i] = z / np.sqrt(x * x + y * y + z * z + np.float32(1e-12))
+    return turns, sines
 
 
 @kernel
 def _index_image(surfels: Array, rows: int, columns: int) -> tuple[Array, float, float]:
     """Each pixel's nearest surfel, and the offset and scale from sine of elevation to row."""
-    places = np.empty((len(surfels), 2))
+    turns, sines = _project(surfels)
     low, high = 1.0, -1.0
-    for i in range(len(surfels)):
-        places[i, 0], places[i, 1] = _project(surfels[i, 0], surfels[i, 1], surfels[i, 2])
-        low, high = min(low, places[i, 1]), max(high, places[i, 1])
+    for sine in sines:
+        low, high = min(low, sine), max(high, sine)
     scale = (rows - 3) / max(high - low, 1e-3)
     low -= 1.5 / scale
-    index = np.full((rows, columns), len(surfels), np.int32)
-    best = np.full((rows, columns), 1e9, np.float32)
+    # A gap above a surfel's number, so that the least is the nearest, with no branch.
+    best = np.full((rows, columns + 3), (1 << 40) + len(surfels), np.int64)
     for i in range(len(surfels)):
-        u, v = places[i, 0] * columns, (places[i, 1] - low) * scale
-        for r in range(int(v) - 1, int(v) + 2):
-            for c in range(int(u) - 1, int(u) + 2):
+        u, v = turns[i] * columns + 1, (sines[i] - low) * scale
+        for down in range(-1, 2):
+            for right in range(-1, 2):
+                r, c = np.uint64(int(v) + down), np.uint64(int(u) + right)
                 gap = (r + 0.5 - v) ** 2 + (c + 0.5 - u) ** 2
-                wrapped = c + (columns if c < 0 else -columns if c >= columns else 0)
-                if gap < best[r, wrapped]:
-                    best[r, wrapped], index[r, wrapped] = gap, i
+                best[r, c] = min(best[r, c], (int(gap * 4096) << 24) + i)
+    index = np.empty((rows, columns), np.int32)
+    for r in range(rows):
+        best[r, columns] = min(best[r, columns], best[r, 0])
+        for c in range(columns):
+            index[r, c] = min(best[r, c + 1], best[r, c + 1 + columns * (c < 2)]) & 0xFFFFFF
     return index, low, scale
 
 
@@ -46,18 +55,20 @@ def _index_image(surfels: Array, rows: int, columns: int) -> tuple[Array, float,
 def _look_up(
     surfels: Array, index: Array, low: float, scale: float, points: Array, reach: float
 ) -> Array:
-    found = np.full(len(points), len(surfels), np.int32)
+    """In short loops without branches, so that their cache misses overlap."""
+    (turns, sines), (rows, columns) = _project(points), index.shape
+    found, none = np.empty(len(points), np.int32), len(surfels)
     for i in range(len(points)):
-        x, y, z = points[i, 0], points[i, 1], points[i, 2]
-        turns, sine = _project(x, y, z)
-        row = (sine - low) * scale
-        if not 0 <= row < index.shape[0]:
-            continue
-        j = index[int(row), min(int(turns * index.shape[1]), index.shape[1] - 1)]
-        if j < len(surfels):
-            gap = (surfels[j, 0] - x) ** 2 + (surfels[j, 1] - y) ** 2 + (surfels[j, 2] - z) ** 2
-            if gap < reach**2 + 0.002 * (x * x + y * y + z * z):  # pixels grow with range
-                found[i] = j
+        row = (sines[i] - low) * scale
+        inside = (row >= 0) & (row < rows)
+        cell = np.uint64(row if inside else 0), np.uint64(min(turns[i] * columns if inside else 0, columns - 1))
+        j = index[cell]
+        found[i] = j if inside else none
+    for i in range(len(points) if none else 0):
+        x, y, z, j = points[i, 0], points[i, 1], points[i, 2], np.uint64(min(found[i], none - 1))
+        u, v, w = surfels[j, 0] - x, surfels[j, 1] - y, surfels[j, 2] - z
+        allowed = reach**2 + 0.002 * (x * x + y * y + z * z)  # pixels grow with range
+        found[i] = max(found[i], none * (not u * u + v * v + w * w < allowed))
     return found
 
 

@@ -90,6 +90,20 @@ def wall_system(
 
 
 @kernel
+def moved_along(surfels: Array, flow: Array, transform: Array, shifts: Array) -> Array:
+    """The surfels' positions after each shift along `flow`, in the target's frame."""
+    moved = np.empty((len(shifts), len(surfels), 3), np.float32)
+    for i in range(len(surfels)):
+        for axis in range(3):
+            a, b, c = transform[axis, 0], transform[axis, 1], transform[axis, 2]
+            start = a * surfels[i, 0] + b * surfels[i, 1] + c * surfels[i, 2] + transform[axis, 3]
+            heading = a * flow[i, 0] + b * flow[i, 1] + c * flow[i, 2]
+            for k in range(len(shifts)):
+                moved[k, i, axis] = start + shifts[k] * heading
+    return moved.reshape(-1, 3)
+
+
+@kernel
 def cue_terms(
     source: Array,
     flow: Array,
@@ -99,12 +113,12 @@ def cue_terms(
     rotation: Array,
     vector: int,
 ) -> Array:
-    """Rows of (source's slope, target's slope, residual) along `flow`; zero where unmatched.
+    """3 x N: the source's slope, the target's slope and the residual along `flow`; zero if unmatched.
 
     `vector` is the column of the normal or of the gradient. `moved` may hold the source's
     positions several times over, shifted.
     """
-    terms = np.zeros((len(moved), 3))
+    terms = np.zeros((3, len(moved)))
     for start in range(0, len(moved), max(len(source), 1)):
         for i in range(len(source)):
             k = start + i
@@ -123,11 +137,11 @@ def cue_terms(
                 moved[k, 1] - target[j, 1],
                 moved[k, 2] - target[j, 2],
             )
-            terms[k, 0] = a * flow[i, 0] + b * flow[i, 1] + c * flow[i, 2]
-            terms[k, 1] = x * flow[i, 0] + y * flow[i, 1] + z * flow[i, 2]
-            terms[k, 2] = ((x + a) * u + (y + b) * v + (z + c) * w) / 2
+            terms[0, k] = a * flow[i, 0] + b * flow[i, 1] + c * flow[i, 2]
+            terms[1, k] = x * flow[i, 0] + y * flow[i, 1] + z * flow[i, 2]
+            terms[2, k] = ((x + a) * u + (y + b) * v + (z + c) * w) / 2
             if vector != NORMAL:
-                terms[k, 2] += target[j, SHADE] - source[i, SHADE]
+                terms[2, k] += target[j, SHADE] - source[i, SHADE]
     return terms
 
 

@@ -53,7 +53,7 @@ class Search:
         last = int(np.ceil(window / STEP))
         flank = last + np.array([1, 2, FLANK // 2, FLANK])
         steps = np.concatenate([-flank[::-1], np.arange(-last, last + 1), flank])
-        inside = slice(len(flank), -len(flank))
+        before, inside, after = (slice(len(flank) + k, k - len(flank)) for k in (-1, 0, 1))
         self._shifts = STEP * steps[inside]
         offsets = transform[:3, 3] + self._shifts[:, None] * (transform[:3, :3] @ twist[3:])
         distances = np.linalg.norm(offsets, axis=1)
@@ -65,7 +65,7 @@ class Search:
         for cue in cues:
             profile, support = cue.profile(target, transform, STEP * steps, reach)
             heights = _prominence(profile, steps)[inside]
-            tops = (profile >= np.maximum(np.roll(profile, 1), np.roll(profile, -1)))[inside]
+            tops = profile[inside] >= np.maximum(profile[before], profile[after])
             self._peaks[cue] = {
                 k: heights[k] for k in np.flatnonzero(tops & (support[inside] | ~strict)).tolist()
             }

@@ -12,6 +12,7 @@ from tunnel_slam.geometry import (
     along_axis,
     apply,
     from_vector,
+    lengths,
     only_slid,
     orthonormal,
 )
@@ -133,11 +134,12 @@ def _support(frame: Frame, fit: _WallFit, held: Array) -> float:
     """Floor and ceiling fit at any heading, so count the fit where it is worst."""
     tolerance = max(0.06, 0.4 * frame.spacing)
     flat = frame.samples[:, THICKNESS] < tolerance / 2
-    jacobians = _own_jacobians(frame.samples[flat]) @ held
+    samples = frame.samples.compress(flat, 0)
+    jacobians = _own_jacobians(samples) @ held
     # One vote a surfel: the far ones have the longest levers, but seldom a partner.
-    jacobians /= np.maximum(np.linalg.norm(jacobians, axis=1, keepdims=True), 1)
-    ranges = np.linalg.norm(frame.samples[flat, :3], axis=1)
-    fitting = jacobians[np.abs(fit.residuals[flat]) < np.maximum(tolerance, 0.0125 * ranges)]
+    jacobians /= np.maximum(lengths(jacobians), 1)[:, None]
+    allowed = np.maximum(tolerance, 0.0125 * lengths(samples[:, :3]))
+    fitting = jacobians.compress(np.abs(fit.residuals[flat]) < allowed, 0)
     whole = jacobians.T @ jacobians + 1e-6 * np.eye(held.shape[1])
     return float(np.linalg.eigvals(np.linalg.solve(whole, fitting.T @ fitting)).real.min())
 
@@ -149,10 +151,9 @@ def _follow(
     steps = [(cue.name, step) for cue in cues if (step := cue.step(target, transform, reach))]
     if not steps:
         return 0.0, {}
-    lengths, variances = np.array([(step.length, step.variance) for _, step in steps]).T
-    lengths = lengths.clip(-0.05, 0.05)
-    joint = float(np.average(lengths, weights=1 / variances))
-    discord = np.sum(np.square(lengths - joint) / variances) / len(steps)
+    votes = [(min(max(step.length, -0.05), 0.05), 1 / step.variance) for _, step in steps]
+    joint = sum(length * weight for length, weight in votes) / sum(weight for _, weight in votes)
+    discord = sum((length - joint) ** 2 * weight for length, weight in votes) / len(steps)
     information: dict[str, float] = {}
     for name, step in steps:
         information[name] = information.get(name, 0.0) + 1 / (step.variance * max(discord, 1.0))

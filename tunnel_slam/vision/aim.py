@@ -63,7 +63,7 @@ def _own_motion(picture: Picture, starts: Array, ends: Array) -> tuple[Array, Ar
 class Aim:
     def __init__(self) -> None:
         self.fault = ""
-        self._settled, self._pause = False, 0
+        self.settled, self._pause = False, 0
         self._before: tuple[Shot, int, Array] | None = None
         self._turns: list[Array] = []  # as the images show them
         self._stated_turns: list[Array] = []  # as the LiDAR does, for each of `DELAYS`
@@ -72,7 +72,7 @@ class Aim:
     def add(self, shot: Shot, pose: Array, graph: Smoother, free_axis: Array | None) -> None:
         """`pose` is the sweep's; along `free_axis` it may be a mere guess."""
         self._pause -= 1
-        if self._settled or self._pause > 0:
+        if self.settled or self._pause > 0:
             return
         before, self._before = self._before, (shot, len(graph), _small(shot.picture))
         if before is None or before[2].shape != self._before[2].shape:
@@ -115,4 +115,4 @@ class Aim:
         if as_stated > max(CLEARLY * at_best, ASKEW * unmoved):
             self.fault = "it turns about other axes"
         confirmed = as_stated < ASKEW * unmoved and np.linalg.norm(usual) < ASKEW / 2
-        self._settled = bool(self.fault or confirmed) or len(turns) >= MOST_PAIRS
+        self.settled = bool(self.fault or confirmed) or len(turns) >= MOST_PAIRS

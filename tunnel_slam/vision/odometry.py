@@ -74,9 +74,8 @@ class CameraOdometry:
         if well_exposed(image.pixels):
             self._images.append(image)
 
-    def look(self, node: int, sweep: Sweep, moved: bool, needed: bool = True) -> None:
-        """Choose this scan's image. While the LiDAR holds well, every second one is enough."""
-        resting = self.shot is not None and not needed
+    def look(self, node: int, sweep: Sweep, moved: bool, resting: bool = False) -> None:
+        """Choose this scan's image."""
         resting = resting or (self._anchor is None and node < self._next_attempt)
         self.shot, rig, middle_ns = None, self._rig, sweep.scan.middle_ns
         if resting or not self._images or rig.camera is None or rig.lidar_from_camera is None:

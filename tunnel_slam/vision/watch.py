@@ -29,6 +29,7 @@ TOLERANCE = (0.15, math.radians(3))
 ANCHOR_SIGMAS = np.repeat([0.0003, 0.002], 3)  # of the anchor's own pose
 FRESH_VIEW = 0.25  # metres after which the walls fill the image anew
 ROCKING_SCANS = 3  # the same, at an unknown speed
+LONGEST_REST = (4, 0.36)  # scans and metres
 
 
 def _expectation(motion: Array, found: Alignment | None) -> Expectation:
@@ -45,7 +46,7 @@ class Watch:
     def __init__(self, rig: Rig) -> None:
         self.refuted = 0
         self._odometry, self._aim = CameraOdometry(rig), Aim()
-        self._streak = self._unsteady_scans = 0
+        self._streak = self._unsteady_scans = self._last_shot = 0
         self._spread, self._distrusted = 0.0, False
         self._viewpoint = np.eye(4)
 
@@ -83,6 +84,13 @@ class Watch:
         self._unsteady_scans += not calm
         return self._unsteady_scans >= ROCKING_SCANS
 
+    def _resting(self, found: Alignment | None, graph: Smoother, pose: Array) -> bool:
+        """While the LiDAR holds well, a few images are enough. Testing the aim takes close ones."""
+        scans = len(graph) - self._last_shot
+        if not (found and found.unique) or scans >= (LONGEST_REST[0] if self._aim.settled else 2):
+            return False
+        return scans == 1 or separation(graph.pose(self._last_shot), pose)[0] < LONGEST_REST[1]
+
     def measure(
         self, tracked: Tracked, graph: Smoother, pose: Array, spread: float, may_guess: bool
     ) -> tuple[Edge | None, float | None]:
@@ -95,7 +103,8 @@ class Watch:
             self._streak = 0
             return None, None
         moved = self._moved(tracked, graph, pose, spread)
-        odometry.look(len(graph), tracked.sweep, moved, needed=not (found and found.unique))
+        odometry.look(len(graph), tracked.sweep, moved, self._resting(found, graph, pose))
+        self._last_shot = len(graph) if odometry.shot else self._last_shot
         if moved and odometry.shot:
             self._viewpoint, self._unsteady_scans = pose, 0
         held = bool(found and found.proved)
