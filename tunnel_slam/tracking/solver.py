@@ -15,6 +15,7 @@ from tunnel_slam.geometry import (
     lengths,
     only_slid,
     orthonormal,
+    separation,
 )
 from tunnel_slam.pointops import evenly, kernel
 from tunnel_slam.tracking.cues import ALL_CUES, CORRELATION, GEOMETRY, Cue, cues_along
@@ -27,6 +28,7 @@ FREE_SHARE = 0.025  # a direction that less than this share of the surface resis
 FEWEST_MATCHES = 30
 COARSE_SAMPLES = 600
 MOST_ITERATIONS = 12
+SAME_PARTNERS = 0.15  # spacings; a search for nearest neighbours costs more than all the rest
 LEAN = 0.06  # metres
 # Beam biases and sampling, which no averaging removes, in spacings; unorganised and organised.
 LEAST_SIGMA = (0.015, 0.006)
@@ -111,23 +113,37 @@ def _reach(frame: Frame) -> float:
     return max(0.15, 2 * frame.spacing)
 
 
-def _fit_walls(
-    frame: Frame, most: int, target: Surface, transform: Array, held: Array, slack: float
-) -> _WallFit | None:
-    """One Gauss-Newton step along the held directions. `slack` is the misalignment to allow for."""
-    samples = evenly(frame.samples, most)
-    moved = apply(transform, samples[:, :3])
-    matches = target.match(moved, _reach(frame) + 2 * slack)
-    system, distances = wall_system(
-        samples, moved, target.surfels, matches, transform[:3, :3].copy(), slack, bool(frame.beams)
-    )
-    if np.isfinite(distances).sum() < FEWEST_MATCHES:
-        return None
-    hessian, scatter = held.T @ system[:12].reshape(2, 6, 6) @ held
-    inverse = np.linalg.inv(hessian + 1e-6 * np.trace(hessian) * np.eye(len(hessian)))
-    return _WallFit(
-        -held @ inverse @ held.T @ system[12], CORRELATION * inverse @ scatter @ inverse, distances
-    )
+class _Walls:
+    """Some of a frame's samples against a surface. Their partners last while they barely move."""
+
+    def __init__(self, frame: Frame, most: int, target: Surface, held: Array) -> None:
+        self._frame, self._target, self._held = frame, target, held
+        self._samples = evenly(frame.samples, most)
+        self._matched: tuple[Array, float, Array] | None = None  # transform, slack and partners
+
+    def _partners(self, moved: Array, transform: Array, slack: float) -> Array:
+        frame = self._frame
+        if self._matched and self._matched[1] == slack and not frame.beams:
+            distance, turn = separation(self._matched[0], transform)
+            if distance + turn * frame.typical_range < SAME_PARTNERS * frame.spacing:
+                return self._matched[2]
+        self._matched = transform, slack, self._target.match(moved, _reach(frame) + 2 * slack)
+        return self._matched[2]
+
+    def fit(self, transform: Array, slack: float) -> _WallFit | None:
+        """A Gauss-Newton step along the held directions. `slack` is the misalignment to allow for."""
+        samples, held, organised = self._samples, self._held, bool(self._frame.beams)
+        moved = apply(transform, samples[:, :3])
+        matches, rotation = self._partners(moved, transform, slack), transform[:3, :3].copy()
+        system, distances = wall_system(
+            samples, moved, self._target.surfels, matches, rotation, slack, organised
+        )
+        if np.count_nonzero(np.isfinite(distances)) < FEWEST_MATCHES:
+            return None
+        hessian, scatter = held.T @ system[:12].reshape(2, 6, 6) @ held
+        inverse = np.linalg.inv(hessian + 1e-6 * hessian.trace() * np.eye(len(hessian)))
+        step = -held @ inverse @ held.T @ system[12]
+        return _WallFit(step, CORRELATION * inverse @ scatter @ inverse, distances)
 
 
 def _support(frame: Frame, fit: _WallFit, held: Array) -> float:
@@ -168,10 +184,9 @@ class _Solver:
 
     def approach(self, transform: Array, slack: float) -> Array | None:
         """Bring the walls together from afar."""
-        frame, held = self.frame, self.directions.held
+        frame, walls = self.frame, _Walls(self.frame, COARSE_SAMPLES, self.target, self.directions.held)
         for _ in range(3 * MOST_ITERATIONS if slack > CLOSE_ENOUGH * frame.typical_range else 0):
-            fit = _fit_walls(frame, COARSE_SAMPLES, self.target, transform, held, slack)
-            if fit is None:
+            if (fit := walls.fit(transform, slack)) is None:
                 return None
             transform = transform @ from_vector(fit.step)
             if np.linalg.norm(fit.step * self._sizes) < 0.05 * slack + 0.005:
@@ -185,8 +200,9 @@ class _Solver:
         frame, target, directions = self.frame, self.target, self.directions
         held, free = directions.held, directions.free.T
         transform = transform @ from_vector(np.array([place.shift for place in places]) @ free)
+        walls = _Walls(frame, len(frame.samples), target, held)
         for _ in range(MOST_ITERATIONS):
-            if (fit := _fit_walls(frame, len(frame.samples), target, transform, held, 0.0)) is None:
+            if (fit := walls.fit(transform, 0.0)) is None:
                 return None
             followed = [_follow(place.proofs, target, transform, self.reach) for place in places]
             step = fit.step + np.array([length for length, _ in followed]) @ free

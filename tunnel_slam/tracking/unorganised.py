@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, apply, invert
+from tunnel_slam.geometry import Array, apply, invert, lengths
 from tunnel_slam.pointops import (
     Neighbours,
     Planes,
     evenly,
     log_reflectivity,
     neighbour_means,
+    quantile,
     voxel_means,
 )
 from tunnel_slam.tracking.surfels import COLUMNS, GRADIENT, NORMAL, SHADE, THICKNESS, Frame
@@ -25,9 +26,7 @@ MEMORY = 15  # keyframes for which the local map keeps a surfel that none has se
 def _fit_planes(surfels: Array, rows: Array, around: Array) -> None:
     """Give these rows the normal and thickness of their neighbourhoods."""
     planes, points = Planes.of_neighbours(surfels[:, :3], around), surfels[rows, :3]
-    facing = np.einsum("ij,ij->i", planes.normals, points) / np.linalg.norm(points, axis=1).clip(
-        1e-9
-    )
+    facing = np.einsum("ij,ij->i", planes.normals, points) / lengths(points).clip(1e-9)
     flat = (planes.width > np.maximum(1.5 * planes.thickness, 1e-6)) & (np.abs(facing) > EDGE_ON)
     surfels[rows, NORMAL : NORMAL + 3] = planes.normals * (flat * -np.sign(facing))[:, None]
     surfels[rows, THICKNESS] = planes.thickness
@@ -49,7 +48,7 @@ def _gradients(points: Array, shade: Array, around: Array) -> Array:
 
 def unorganised_frame(points: Array, reflectivity: Array | None, widest: float = np.inf) -> Frame:
     """The frame of N x 3 finite points, thinned to suit the scene, as if at most `widest` away."""
-    typical = float(np.median(np.linalg.norm(evenly(points, 2003), axis=1))) if len(points) else 1.0
+    typical = quantile(lengths(evenly(points, 2003))) if len(points) else 1.0
     typical = max(typical, 1e-3)
     spacing = max(min(typical, widest), 1e-3) / VOXELS_PER_RANGE
     logarithm = log_reflectivity(reflectivity)
@@ -79,9 +78,9 @@ class NearestSurface:
         self._tree = Neighbours(surfels[:, :3])
 
     def match(self, points: Array, reach: float) -> Array:
-        reaches = reach + LINE_GAP * np.linalg.norm(points, axis=1)
+        reaches = reach + LINE_GAP * lengths(points)
         found = self._tree.query(points, 1, float(reaches.max(initial=reach)))[:, 0]
-        gaps = self.surfels[:, :3].take(found, axis=0, mode="clip") - points
+        gaps = self.surfels.take(found, axis=0, mode="clip")[:, :3] - points
         found[np.einsum("ij,ij->i", gaps, gaps) > reaches**2] = len(self.surfels)
         return found
 
