@@ -20,7 +20,7 @@ test: .venv/testable .venv-ros/ready
 install: .venv/ready
 
 benchmark: install .venv-peers/ready
-	.venv/bin/python benchmarks/odometry.py
+	.venv/bin/python benchmarks/speed.py
 
 robot-env: libraries
 	$(PYTHON) -m venv --system-site-packages .venv-robot

@@ -1,12 +1,15 @@
 """What the benchmarks share."""
 
 import os
+import re
 import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from multiprocessing import get_context
 from pathlib import Path
+from threading import Event, Thread
 
 from tunnel_slam.evaluation.score import score
 from tunnel_slam.formats.stations import read_prism_track
@@ -45,13 +48,27 @@ def record_drive(path, seed, length):
     Drive(coripe_like(seed), DriveSpec(length)).record(path)
 
 
-def timed(line, folder):
-    """The seconds that a whole process takes."""
-    began = time.perf_counter()
-    done = subprocess.run(line, cwd=folder, capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(f"{line[0]} failed:\n{done.stderr[-2000:]}")
-    return time.perf_counter() - began
+def _watch_memory(pid, peaks, ended):
+    while not ended.wait(0.1):
+        with suppress(OSError, TypeError):  # a process has just ended
+            lists = Path(f"/proc/{pid}/task").glob("*/children")
+            for member in [pid, *(child for file in lists for child in file.read_text().split())]:
+                status = Path(f"/proc/{member}/status").read_text()
+                peaks[member] = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1e6
+
+
+def measured(line, folder):
+    """The seconds that a whole process takes, and the sum of its and its children's peak GB."""
+    peaks, ended, began = {}, Event(), time.perf_counter()
+    with subprocess.Popen(
+        line, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as process:
+        Thread(target=_watch_memory, args=(process.pid, peaks, ended), daemon=True).start()
+        complaints = process.communicate()[1]
+    ended.set()
+    if process.returncode:
+        raise SystemExit(f"{line[0]} failed:\n{complaints[-2000:]}")
+    return time.perf_counter() - began, sum(peaks.values())
 
 
 def print_row(*cells):

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import FIRST_SEED, ROOT, command, in_parallel, print_header, print_row, timed
+from common import FIRST_SEED, ROOT, command, in_parallel, measured, print_header, print_row
 
 from tunnel_slam import register
 from tunnel_slam.geometry import separation
@@ -37,7 +37,7 @@ def train_untuned(folder, method):
     out = folder / f"{method}.safetensors"
     if not out.exists():
         options = "--method", method, "--from", "scratch", "--steps", UNTUNED_STEPS
-        timed(command("train", folder / "scans", *options, "--out", out), ROOT)
+        measured(command("train", folder / "scans", *options, "--out", out), ROOT)
     return [(method, out)]
 
 
