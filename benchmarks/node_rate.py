@@ -1,4 +1,4 @@
-"""The share of 6.3 MB clouds that the node answers at 10 Hz, with IMU and camera, over real DDS."""
+"""The clouds that the node answers, and how soon, with IMU and camera, over real DDS."""
 
 import argparse
 import json
@@ -7,21 +7,27 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from common import FIRST_SEED, ROOT, print_header, print_row, record_drive
+from common import FIRST_SEED, ROOT, print_header, print_row
 
 from tunnel_slam.evaluation.score import score
 from tunnel_slam.formats.stations import read_prism_track
 from tunnel_slam.formats.trajectories import read_trajectory
+from tunnel_slam.simulation import drive
+from tunnel_slam.simulation.motion import DriveSpec
+from tunnel_slam.simulation.tunnel import coripe_like
 
 PLAYER = [
     ROOT / "test/ros/isolated.sh",
     ROOT / ".venv-ros/bin/python",
     ROOT / "test/ros/play_into_node.py",
 ]
-PUBLISHERS = {
-    "best effort, our profile": [],
-    "the same, with every view subscribed": ["--views"],
-    "reliable, default DDS": ["--reliable"],
+# The columns of a cloud, the seconds between images in the bag, and the player's options.
+CASES = {
+    "1024 x 128 at 10 Hz": (1024, 0.1, []),
+    "the same, with every view subscribed": (1024, 0.1, ["--views"]),
+    "the same, reliable, with default DDS": (1024, 0.1, ["--reliable"]),
+    "1024 x 128 and images at 20 Hz": (1024, 0.1, ["--speed", "2"]),
+    "2048 x 128 at 10 Hz, images at 20 Hz": (2048, 0.05, []),
 }
 
 
@@ -42,12 +48,13 @@ def measure(bag, out, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--length", type=float, default=40.0)
+    motion = DriveSpec(parser.parse_args().length)
+    print_header("clouds", "answered", "latency: median, 99 % (ms)", "ATE (m)", "registrar factors")
     with tempfile.TemporaryDirectory() as scratch:
-        record_drive(bag := Path(scratch) / "bag", FIRST_SEED, parser.parse_args().length)
-        print_header(
-            "publisher", "answered", "latency: median, 99 % (ms)", "ATE (m)", "registrar factors"
-        )
-        for number, (name, options) in enumerate(PUBLISHERS.items()):
+        for number, (name, (columns, period, options)) in enumerate(CASES.items()):
+            if not (bag := Path(scratch) / f"bag{columns}").exists():
+                drive.IMAGE_PERIOD = period
+                drive.Drive(coripe_like(FIRST_SEED), motion, lidar_size=(128, columns)).record(bag)
             print_row(name, *measure(bag, Path(scratch) / str(number), options))
 
 

@@ -126,7 +126,9 @@ def adjoint(a_from_b: Array) -> Array:
 def separation(first: Array, second: Array) -> tuple[float, float]:
     """Metres and radians between two poses."""
     cosine = (float(np.vdot(first[:3, :3], second[:3, :3])) - 1) / 2
-    return math.dist(first[:3, 3].tolist(), second[:3, 3].tolist()), math.acos(min(1.0, max(-1.0, cosine)))
+    return math.dist(first[:3, 3].tolist(), second[:3, 3].tolist()), math.acos(
+        min(1.0, max(-1.0, cosine))
+    )
 
 
 def along_axis(axis: Array, variance: float = UNKNOWN_VARIANCE) -> Array:

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -40,6 +41,7 @@ from tunnel_slam.vision.watch import Watch
 LEAST_INTERVAL_NS = SECOND_NS // 2000
 MOST_CAUSES = 5
 SEEN_SIGMA = 0.005  # metres; of a step that the LiDAR or the camera has measured
+Answer = Callable[[Estimate], None]
 
 
 class Slam:
@@ -105,20 +107,26 @@ class Slam:
             self._camera.add(image)
             self.images.add(image)
 
-    def add_scan(self, scan: Scan | PreparedScan) -> Estimate | None:
-        """The pose at the scan's end; None for an empty or out-of-order scan, which is counted."""
+    def add_scan(self, scan: Scan | PreparedScan, answer: Answer | None = None) -> Estimate | None:
+        """The pose at the scan's end; None for an empty or out-of-order scan, which is counted.
+
+        `answer` gets the pose at once, before the slower work of making a keyframe.
+        """
         began = time.perf_counter()
         prepared = self._prepare(scan) if isinstance(scan, Scan) else scan
+        estimate, tracked = None, None
         if self.sweep is None:
             estimate = self._begin(prepared)
         elif prepared.scan.middle_ns - self.sweep.scan.middle_ns >= LEAST_INTERVAL_NS:
-            estimate = self._step(prepared, self.sweep.scan.middle_ns)
-        else:
-            estimate = None
+            estimate, tracked = self._step(prepared, self.sweep.scan.middle_ns)
         if estimate is None:
             self.counts["skipped_scans"] += 1
-        else:
-            self._seconds.append(time.perf_counter() - began)
+            return None
+        if answer:
+            answer(estimate)
+        if tracked:
+            self._settle(tracked, held=bool(estimate.held_by))
+        self._seconds.append(time.perf_counter() - began)
         return estimate
 
     @property
@@ -137,12 +145,14 @@ class Slam:
             sweep, 0, Evidence("tracked", {"origin": 1.0}, inertial=self._graph.levelled)
         )
 
-    def _step(self, prepared: PreparedScan, previous_ns: int) -> Estimate | None:
+    def _step(
+        self, prepared: PreparedScan, previous_ns: int
+    ) -> tuple[Estimate | None, Tracked | None]:
         graph, footing = self._graph, self._footing
         prediction = self._motion.predict(previous_ns, prepared.scan, graph)
         sweep = Sweep(prepared, prediction.sweep, self._ranges)
         if not sweep.usable:
-            return None
+            return None, None
         spread = prediction.position_sigma + footing.speed_doubt * prediction.seconds
         tracked, pose = self._track(sweep, prediction, spread)
         found, reference = tracked.alignment, self._tracker.reference
@@ -153,9 +163,8 @@ class Slam:
         relative = invert(graph.pose(reference.node)) @ seen[0]
         checked = Seen(sweep.scan.middle_ns, reference.node, relative, findings.seen, not found)
         findings = replace(findings, roll=roll)
-        self._fuse(prediction, findings, findings.placed(pose, graph))
+        self._fuse(prediction, findings, findings.placed(pose, graph) if roll else seen[0])
         self._atlas.drift.add(graph, tracked, sum(findings.information.values()), spread)
-        self._settle(tracked, held=bool(findings.held_by))
         self._review(checked)
 
         evidence = Evidence(
@@ -169,7 +178,7 @@ class Slam:
             footing.speed_doubt,
             self._camera.smear,
         )
-        return self._publish(tracked.sweep, reference.node, evidence)
+        return self._publish(tracked.sweep, reference.node, evidence), tracked
 
     def _track(self, sweep: Sweep, prediction: Prediction, spread: float) -> tuple[Tracked, Array]:
         reference = self._tracker.reference

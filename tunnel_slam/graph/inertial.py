@@ -24,7 +24,9 @@ class Readings:
     def over(self, knots: Array) -> Array:
         """The reading in the middle of each interval between knots."""
         middles = (knots[1:] + knots[:-1]) / 2
-        return np.array([np.interp(middles, self.times, column) for column in self.values.T]).T.copy()
+        return np.array(
+            [np.interp(middles, self.times, column) for column in self.values.T]
+        ).T.copy()
 
     def activity(self) -> Array:
         """How much force, beyond gravity, and how much turn there is."""

@@ -8,7 +8,7 @@ from tunnel_slam.formats.static_tf import StaticTree
 from tunnel_slam.inputs.intake import Arrival, Intake
 from tunnel_slam.results import Estimate, Result
 from tunnel_slam.sensors import Image, ImuSample
-from tunnel_slam.slam import Slam
+from tunnel_slam.slam import Answer, Slam
 from tunnel_slam.tracking.shading import PreparedScan
 
 COUNTED_AS = {"points": "scans", "imu": "imu_samples", "wheels": "wheel_samples", "image": "images"}
@@ -30,7 +30,7 @@ class Feed:
         self.slam.counts["skipped_scans"] += arrival.kind == "points" and scan is None
         return scan
 
-    def track(self, scan: PreparedScan) -> Estimate | None:
+    def track(self, scan: PreparedScan, answer: Answer | None = None) -> Estimate | None:
         for reading in self.intake.release():
             if isinstance(reading, ImuSample):
                 self.slam.add_imu(reading)
@@ -39,7 +39,7 @@ class Feed:
             else:
                 self.slam.add_wheels(reading)
         self.slam.images.add_stamps(self.intake.unseen_images())
-        return self.slam.add_scan(scan)
+        return self.slam.add_scan(scan, answer)
 
     @property
     def _overshoot_ns(self) -> int:

@@ -83,7 +83,9 @@ class Timing:
     def _relate(self, kind: str, reference: str) -> bool:
         if not (self._recent[kind] and self._recent[reference]):
             return False
-        arrived, lagged = np.subtract(self._recent[kind][-1], self._recent[reference][-1]) / SECOND_NS
+        arrived, lagged = (
+            np.subtract(self._recent[kind][-1], self._recent[reference][-1]) / SECOND_NS
+        )
         if not self.offsets_ns[kind] and abs(arrived) < NEAR and abs(lagged) < STEADY:
             return True
         (arrivals, lags), (known, known_lags) = (

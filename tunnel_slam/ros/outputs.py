@@ -39,9 +39,8 @@ class Outputs:
         self._status = node.create_publisher(Marker, "~/status", 1)
         self._views_due = 0.0
 
-    def publish(self, estimate: Estimate, feed: Feed) -> None:
-        self._publish_pose(estimate, feed)
-        slam, frame = feed.slam, self._frames.map
+    def show(self, estimate: Estimate, slam: Slam) -> None:
+        frame = self._frames.map
         if self._status.get_subscription_count():
             self._status.publish(conversions.status(estimate, frame))
         if slam.sweep and estimate.localised and self._scan.get_subscription_count():
@@ -52,7 +51,8 @@ class Outputs:
             self._views_due = time.monotonic() + VIEW_PERIOD
             self.publish_views(estimate, slam)
 
-    def _publish_pose(self, estimate: Estimate, feed: Feed) -> None:
+    def publish_pose(self, feed: Feed, estimate: Estimate) -> None:
+        estimate = feed.as_stamped_now(estimate)
         frames, stamp_ns = self._frames, estimate.stamp_ns
         odom_from_base = (
             self._robot.at(stamp_ns, feed.intake.mountings.tree)

@@ -55,8 +55,8 @@ class Tracking:
             self._reset(Future())
             scan = self._feed.admit(cloud)
         feed = self._feed
-        if scan and (estimate := feed.track(scan)):
-            self._outputs.publish(feed.as_stamped_now(estimate), feed)
+        if scan and (estimate := feed.track(scan, partial(self._outputs.publish_pose, feed))):
+            self._outputs.show(feed.as_stamped_now(estimate), feed.slam)
             self._health.estimate = estimate
             self._keeper.keep(estimate)
             if self._hint is not None:

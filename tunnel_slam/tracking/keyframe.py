@@ -61,7 +61,9 @@ class Sweep:
     def cloud(self) -> Array:
         """N x 4 returns: xyz and reflectivity, which is 0 if the scan has none."""
         points, shades = deskew(self.scan, self.motion, self.ranges), self.scan.reflectivity
-        return _returns(points, np.zeros(len(points), np.float32) if shades is None else shades.ravel())
+        return _returns(
+            points, np.zeros(len(points), np.float32) if shades is None else shades.ravel()
+        )
 
     @cached_property
     def surface(self) -> Surface:

@@ -61,7 +61,10 @@ def _look_up(
     for i in range(len(points)):
         row = (sines[i] - low) * scale
         inside = (row >= 0) & (row < rows)
-        cell = np.uint64(row if inside else 0), np.uint64(min(turns[i] * columns if inside else 0, columns - 1))
+        cell = (
+            np.uint64(row if inside else 0),
+            np.uint64(min(turns[i] * columns if inside else 0, columns - 1)),
+        )
         j = index[cell]
         found[i] = j if inside else none
     for i in range(len(points) if none else 0):

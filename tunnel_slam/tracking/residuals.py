@@ -113,7 +113,7 @@ def cue_terms(
     rotation: Array,
     vector: int,
 ) -> Array:
-    """3 x N: the source's slope, the target's slope and the residual along `flow`; zero if unmatched.
+    """3 x N: both slopes along `flow`, the source's first, and the residual; zero if unmatched.
 
     `vector` is the column of the normal or of the gradient. `moved` may hold the source's
     positions several times over, shifted.

@@ -131,7 +131,7 @@ class _Walls:
         return self._matched[2]
 
     def fit(self, transform: Array, slack: float) -> _WallFit | None:
-        """A Gauss-Newton step along the held directions. `slack` is the misalignment to allow for."""
+        """A Gauss-Newton step along the held directions, that allows for `slack` metres."""
         samples, held, organised = self._samples, self._held, bool(self._frame.beams)
         moved = apply(transform, samples[:, :3])
         matches, rotation = self._partners(moved, transform, slack), transform[:3, :3].copy()
@@ -184,7 +184,10 @@ class _Solver:
 
     def approach(self, transform: Array, slack: float) -> Array | None:
         """Bring the walls together from afar."""
-        frame, walls = self.frame, _Walls(self.frame, COARSE_SAMPLES, self.target, self.directions.held)
+        frame, walls = (
+            self.frame,
+            _Walls(self.frame, COARSE_SAMPLES, self.target, self.directions.held),
+        )
         for _ in range(3 * MOST_ITERATIONS if slack > CLOSE_ENOUGH * frame.typical_range else 0):
             if (fit := walls.fit(transform, slack)) is None:
                 return None
