@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -32,6 +33,7 @@ from tunnel_slam.summary import summarise
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
 from tunnel_slam.tracking.recovery import Guess
 from tunnel_slam.tracking.shading import PreparedScan, Preparer
+from tunnel_slam.tracking.solver import Alignment
 from tunnel_slam.tracking.tracker import Tracked, Tracker
 from tunnel_slam.vision.calibration import Calibration
 from tunnel_slam.vision.watch import Watch
@@ -39,6 +41,7 @@ from tunnel_slam.vision.watch import Watch
 LEAST_INTERVAL_NS = SECOND_NS // 2000
 MOST_CAUSES = 5
 SEEN_SIGMA = 0.005  # metres; of a step that the LiDAR or the camera has measured
+Answer = Callable[[Estimate], None]
 
 
 class Slam:
@@ -104,20 +107,26 @@ class Slam:
             self._camera.add(image)
             self.images.add(image)
 
-    def add_scan(self, scan: Scan | PreparedScan) -> Estimate | None:
-        """The pose at the scan's end; None for an empty or out-of-order scan, which is counted."""
+    def add_scan(self, scan: Scan | PreparedScan, answer: Answer | None = None) -> Estimate | None:
+        """The pose at the scan's end; None for an empty or out-of-order scan, which is counted.
+
+        `answer` gets the pose at once, before the slower work of making a keyframe.
+        """
         began = time.perf_counter()
         prepared = self._prepare(scan) if isinstance(scan, Scan) else scan
+        estimate, tracked = None, None
         if self.sweep is None:
             estimate = self._begin(prepared)
         elif prepared.scan.middle_ns - self.sweep.scan.middle_ns >= LEAST_INTERVAL_NS:
-            estimate = self._step(prepared, self.sweep.scan.middle_ns)
-        else:
-            estimate = None
+            estimate, tracked = self._step(prepared, self.sweep.scan.middle_ns)
         if estimate is None:
             self.counts["skipped_scans"] += 1
-        else:
-            self._seconds.append(time.perf_counter() - began)
+            return None
+        if answer:
+            answer(estimate)
+        if tracked:
+            self._settle(tracked, held=bool(estimate.held_by))
+        self._seconds.append(time.perf_counter() - began)
         return estimate
 
     @property
@@ -130,18 +139,20 @@ class Slam:
         if not sweep.usable:
             return None
         self._tracker.start(sweep, 0, np.eye(4))
-        self._keep(self._tracker.reference, in_tunnel=False)
+        self._keep(self._tracker.reference)
         self._camera.begin(sweep, self._graph)
         return self._publish(
             sweep, 0, Evidence("tracked", {"origin": 1.0}, inertial=self._graph.levelled)
         )
 
-    def _step(self, prepared: PreparedScan, previous_ns: int) -> Estimate | None:
+    def _step(
+        self, prepared: PreparedScan, previous_ns: int
+    ) -> tuple[Estimate | None, Tracked | None]:
         graph, footing = self._graph, self._footing
         prediction = self._motion.predict(previous_ns, prepared.scan, graph)
         sweep = Sweep(prepared, prediction.sweep, self._ranges)
         if not sweep.usable:
-            return None
+            return None, None
         spread = prediction.position_sigma + footing.speed_doubt * prediction.seconds
         tracked, pose = self._track(sweep, prediction, spread)
         found, reference = tracked.alignment, self._tracker.reference
@@ -152,9 +163,8 @@ class Slam:
         relative = invert(graph.pose(reference.node)) @ seen[0]
         checked = Seen(sweep.scan.middle_ns, reference.node, relative, findings.seen, not found)
         findings = replace(findings, roll=roll)
-        self._fuse(prediction, findings, findings.placed(pose, graph))
+        self._fuse(prediction, findings, findings.placed(pose, graph) if roll else seen[0])
         self._atlas.drift.add(graph, tracked, sum(findings.information.values()), spread)
-        self._settle(tracked, held=bool(findings.held_by))
         self._review(checked)
 
         evidence = Evidence(
@@ -168,7 +178,7 @@ class Slam:
             footing.speed_doubt,
             self._camera.smear,
         )
-        return self._publish(tracked.sweep, reference.node, evidence)
+        return self._publish(tracked.sweep, reference.node, evidence), tracked
 
     def _track(self, sweep: Sweep, prediction: Prediction, spread: float) -> tuple[Tracked, Array]:
         reference = self._tracker.reference
@@ -184,7 +194,7 @@ class Slam:
         tracked = self._tracker.track(sweep, guess, self._camera.steady)
         if self._tracker.reference is not reference:  # it was deskewed anew
             if reference.node in self._atlas:
-                self._keep(self._tracker.reference, in_tunnel=False)
+                self._keep(self._tracker.reference)
             self._camera.forget()
         if tracked.alignment is None:
             return tracked, prediction.state.pose
@@ -198,7 +208,7 @@ class Slam:
         fused = invert(graph.pose(self._tracker.reference.node)) @ graph.newest.pose
         velocity = graph.newest.own_velocity if held else None
         if keyframe := self._tracker.settle(tracked, node, fused, velocity):
-            self._keep(keyframe, in_tunnel=bool(found and found.free_axis))
+            self._keep(keyframe, found)
         self._camera.renew(tracked, graph, speed_known=self._footing.sure)
         if found:
             seconds = tracked.sweep.scan.middle_ns / SECOND_NS
@@ -252,10 +262,10 @@ class Slam:
             invert(graph.pose(len(graph) - 2)) @ graph.newest.pose, prediction.seconds
         )
 
-    def _keep(self, keyframe: Keyframe, in_tunnel: bool) -> None:
-        self._atlas.keep(keyframe, self._graph, in_tunnel)
-        if self._links and in_tunnel:
-            self._links.add(keyframe)
+    def _keep(self, keyframe: Keyframe, found: Alignment | None = None) -> None:
+        self._atlas.keep(keyframe, self._graph, in_tunnel=bool(found and found.free_axis))
+        if self._links and found and found.free_axis:
+            self._links.add(keyframe, found.unique)
 
     def _guesses(self, new: Place, known: Place, facing: Array) -> list[Array]:
         if self._links and new.in_tunnel:
