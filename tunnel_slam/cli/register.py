@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option
 
 def register(
     source: Annotated[Path, Argument(help="PCD, PLY, LAS, LAZ, KITTI .bin, .npy or XYZ text.")],
-    target: Path,
+    target: Annotated[Path, Argument(help="The same. Either may be an STL, OBJ or PLY mesh.")],
     method: Annotated[str, Option(help="auto, geotransformer, cofinet or fpfh.")] = "auto",
     estimator: Annotated[
         str | None, Option(help="lgr (local to global) or ransac. Default: the method's own.")
@@ -28,15 +28,15 @@ def register(
     from tunnel_slam.errors import OutputError
     from tunnel_slam.formats.atomic import refuse_existing, write_text
     from tunnel_slam.formats.clouds import read_cloud
-    from tunnel_slam.pointops import evenly
+    from tunnel_slam.formats.meshes import is_mesh, read_mesh
     from tunnel_slam.registration import pairwise
-    from tunnel_slam.registration.cloud import MOST_POINTS
+    from tunnel_slam.registration.cloud import Cloud
 
     if draw:
         refuse_existing(draw)
         if draw.suffix.lower() not in (".html", ".htm"):
             raise OutputError(f"--draw writes a web page; name it {draw.stem}.html")
-    moving, fixed = (evenly(read_cloud(path), MOST_POINTS) for path in (source, target))
+    moving, fixed = (Cloud.of_mesh(*read_mesh(path)) if is_mesh(path) else Cloud.of(read_cloud(path)) for path in (source, target))
     found = pairwise.register(moving, fixed, method, refine, weights, estimator)
     if as_json:
         print(json.dumps(vars(found), default=np.ndarray.tolist))
@@ -48,6 +48,6 @@ def register(
     if draw:
         from tunnel_slam.evaluation.pair_picture import render_pair
 
-        write_text(draw, render_pair(moving, fixed, found))
+        write_text(draw, render_pair(moving.given_points, fixed.given_points, found))
     if not found.accepted:
         raise Exit(3)

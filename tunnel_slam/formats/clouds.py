@@ -38,7 +38,7 @@ def _read_las(path: Path) -> Array:
 
 
 @contextmanager
-def _ply_faults_raised() -> Iterator[None]:
+def ply_faults_raised() -> Iterator[None]:
     """Open3D's PLY parser prints its faults from C, and Open3D then returns half a cloud."""
     with _STDERR, tempfile.TemporaryFile() as printed:
         saved = os.dup(2)
@@ -59,7 +59,7 @@ def _read_with_open3d(path: Path) -> Array:
     is_ply = path.suffix.lower() == ".ply"
     (check_ply if is_ply else check_pcd)(path)
     quiet = o3d.utility.VerbosityContextManager(o3d.utility.VerbosityLevel.Error)
-    with quiet, _ply_faults_raised() if is_ply else nullcontext():
+    with quiet, ply_faults_raised() if is_ply else nullcontext():
         cloud = o3d.t.io.read_point_cloud(str(path), format=path.suffix[1:].lower())
     if cloud.is_empty():  # Open3D's only sign of failure
         raise ValueError("it is empty or damaged")

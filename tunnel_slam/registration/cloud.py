@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tunnel_slam.errors import InputError
-from tunnel_slam.geometry import Array, rigid
+from tunnel_slam.geometry import Array, apply, rigid
 from tunnel_slam.pointops import Neighbours, as_float32, evenly
 from tunnel_slam.registration.general.facets import Facets
 from tunnel_slam.registration.general.sight import Sight
@@ -55,9 +55,22 @@ class Cloud:
         cloud[:, :3] -= origin
         return cls(cloud.astype(np.float32), rigid(None, origin))
 
+    @classmethod
+    def of_mesh(cls, vertices: ArrayLike, triangles: ArrayLike) -> "Cloud":
+        """Points spread over a mesh; of a solid, only over what can be seen from outside."""
+        from tunnel_slam.registration.general.skin import skin_of
+
+        points, outward = skin_of(np.asarray(vertices), np.asarray(triangles))
+        middle = points.mean(0)
+        return cls(as_float32(points - middle), rigid(None, middle), outward)
+
     @cached_property
     def points(self) -> Array:
         return as_float32(self.cloud[:, :3])
+
+    @property
+    def given_points(self) -> Array:
+        return apply(self.given_from_local, self.points.astype(float))
 
     @cached_property
     def frame(self) -> Frame:
@@ -94,6 +107,11 @@ class Cloud:
     def sided(self) -> bool:
         """Whether the facets' normals are known to point into the open."""
         return self.viewpoint.sure if self.viewpoint else self.outward is not None
+
+    @property
+    def of_object(self) -> bool:
+        """Whether it shows one thing from outside, and no scene."""
+        return self.viewpoint.of_object if self.viewpoint else self.outward is not None
 
     def kept(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
         """Anything else that depends on this cloud alone, such as a method's descriptors."""

@@ -98,6 +98,10 @@ class Facets:
         slots = 1 << (SLOTS_EACH * len(self)).bit_length()
         return _nearest_table(as_float32(self.points / (CELL * self.voxel)), slots)
 
+    @cached_property
+    def neighbours(self) -> Array:
+        return np.ascontiguousarray(Neighbours(self.points).query(self.points, 7)[:, 1:])
+
     def facing(self, directions: Array) -> "Facets":
         """With each normal on the side of its direction."""
         rows = self.rows.copy()

@@ -1,26 +1,50 @@
 """Whether matched surfaces fix all six motions, or could slide or turn within themselves."""
 
+from dataclasses import dataclass
+
 import numpy as np
-from scipy.linalg import eigh
+from scipy.linalg import eigh, expm
 
-from tunnel_slam.geometry import Array
+from tunnel_slam.geometry import Array, rigid, skew
+from tunnel_slam.registration.general.evidence import TIGHT, Meetings
+from tunnel_slam.registration.general.facets import Facets
 
-FACING = 0.35  # the least share of a point's motion along its normal; noise stays below it
 FEWEST = 12
 
 
-def weakest_hold(points: Array, normals: Array, other_normals: Array) -> float:
-    """How many points' worth of surface faces the freest motion, by both clouds' normals."""
-    if len(points) < FEWEST:
-        return 0.0
-    points = points - points.mean(0, dtype=float)
-    other_normals = other_normals * np.sign((normals * other_normals).sum(1, keepdims=True))
-    first, second = (np.hstack([np.cross(points, n), n]) for n in (normals, other_normals))
-    scatter, size = points.T @ points / len(points), np.eye(6)
-    size[:3, :3] = (np.trace(scatter) + 1e-6) * np.eye(3) - scatter
-    shared = first.T @ second
-    motions = eigh(shared + shared.T, size)[1][:, :3]  # each moves the points by 1, RMS
-    moves = np.cross(motions[:3].T, points[:, None]) + motions[3:].T
-    resistance = (first @ motions) * (second @ motions)
-    clear = resistance > FACING**2 * np.square(moves).sum(2).clip(0.25)
-    return float((resistance.clip(0, 1) * clear).sum(0).min())
+@dataclass(frozen=True)
+class Hold:
+    """The motions of the source that the surfaces resist least, the freest first."""
+
+    strengths: Array  # how many facets' worth of surface faces each
+    motions: Array  # 4 x 4 generators, each of a motion that moves the matches by a voxel, RMS
+
+    @classmethod
+    def of(cls, moving: Facets, fixed: Facets, sided: bool, pose: Array) -> "Hold":
+        """Each cloud gives one normal of a match, so that their noise does not add up to a hold."""
+        meetings = Meetings.of(pose[None], moving.rows, fixed, sided)
+        met = meetings.gaps[0] < TIGHT
+        if met.sum() < FEWEST:
+            return cls(np.zeros(6), np.zeros((6, 4, 4)))
+        points, here = moving.points[met].astype(float), moving.normals[met]
+        there = fixed.normals[meetings.partners[0, met]] @ pose[:3, :3]
+        there *= np.sign(np.einsum("ij,ij->i", here, there))[:, None]
+        middle = points.mean(0)
+        points = (points - middle) / fixed.voxel
+        first, second = (np.hstack([np.cross(points, n), n]) for n in (here, there))
+        scatter, size = points.T @ points / len(points), np.eye(6)
+        size[:3, :3] = (np.trace(scatter) + 1e-6) * np.eye(3) - scatter
+        shared = first.T @ second
+        strengths, twists = eigh((shared + shared.T) / 2, size)
+        motions = np.zeros((6, 4, 4))
+        motions[:, :3, :3] = [skew(turn) for turn in twists[:3].T]
+        motions[:, :3, 3] = twists[3:].T * fixed.voxel
+        return cls(strengths.clip(0), rigid(None, middle) @ motions @ rigid(None, -middle))
+
+    def swept(self, pose: Array, which: int, step: float, count: int) -> Array:
+        """The pose after each of -count to count steps, of so many voxels, along a motion."""
+        move = expm(step * self.motions[which])
+        poses = [pose @ expm(-count * step * self.motions[which])]
+        for _ in range(2 * count):
+            poses.append(poses[-1] @ move)
+        return np.array(poses)

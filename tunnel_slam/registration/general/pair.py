@@ -1,15 +1,15 @@
-"""Two clouds at one voxel size, and the measures of any pose between them."""
+"""Two clouds at one voxel size, and the poses between them."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from tunnel_slam.geometry import UNKNOWN_VARIANCE, Array, adjoint
 from tunnel_slam.registration.cloud import FEWEST_FACETS, Cloud
-from tunnel_slam.registration.general.evidence import THROUGH, VOID, meetings, sightings
-from tunnel_slam.registration.general.hold import weakest_hold
+from tunnel_slam.registration.general.evidence import Meetings
+from tunnel_slam.registration.general.hold import Hold
 from tunnel_slam.registration.general.icp import aligned, systems
+from tunnel_slam.registration.general.tally import Tally
 from tunnel_slam.registration.scale import shared_size
 
 STEPS = 4  # of voxel size in an octave, so that a cloud's facets serve many pairs
@@ -20,23 +20,15 @@ POLISH = [1.0, 0.7, 0.5, 0.5, 0.35, 0.35, 0.35, 0.35]
 INDEPENDENT = 300  # at most so many facets' errors average out; the rest are alike
 
 
-@dataclass(frozen=True)
-class Tally:
-    """For each pose, counts of facets in both clouds together."""
-
-    met: Array
-    through: Array
-    void: Array
-    overlap: Array  # the larger of the two clouds' shares
-
-
 class Pair:
     def __init__(self, source: Cloud, target: Cloud) -> None:
         self.source, self.target = source, target
         size = shared_size([source.voxel, target.voxel])
         self.voxel = float(2 ** (np.round(np.log2(size) * STEPS) / STEPS))
         self.moving, self.fixed = source.facets(self.voxel), target.facets(self.voxel)
+        self.size = len(self.moving) + len(self.fixed)
         self.sided = source.sided and target.sided
+        self.of_object = source.of_object and target.of_object
 
     @property
     def unfit(self) -> str:
@@ -70,39 +62,17 @@ class Pair:
 
     def overlap(self, pose: Array) -> float:
         """The share of the source that meets the target."""
-        return float(meetings(pose[None], self.moving.rows, self.fixed, self.sided)[0].mean())
+        return float(Meetings.of(pose[None], self.moving.rows, self.fixed, self.sided).closeness().mean())
 
-    def tally(self, poses: Array, count: int = ALL) -> Tally:
-        """Estimated from `count` facets of each cloud."""
-        sums, shares = np.zeros((3, len(poses))), []
-        ways = (poses, self.source, self.target), (np.linalg.inv(poses), self.target, self.source)
-        for moves, one, other in ways:
-            rows = one.facets(self.voxel).rows
-            sample, each = rows[:count], len(rows) / min(count, len(rows))
-            quality = meetings(moves, sample, other.facets(self.voxel), self.sided)[0]
-            shares.append(quality.mean(1))
-            sums[0] += each * quality.sum(1)
-            if other.sight and other.viewpoint:
-                seen = sightings(moves, sample, other.sight, self.voxel, one.sided)
-                seen *= quality < 0.1
-                sums[1] += each * (seen == THROUGH).sum(1)
-                sums[2] += (
-                    each * (seen == VOID).sum(1) * (other.viewpoint.afar and other.viewpoint.sure)
-                )
-        return Tally(sums[0], sums[1], sums[2], np.max(shares, axis=0))
+    def tally(self, poses: Array, sample: int | None = None) -> Tally:
+        return Tally.of(self.source, self.target, self.voxel, poses, sample)
+
+    def hold(self, pose: Array) -> Hold:
+        return Hold.of(self.moving, self.fixed, self.sided, pose)
 
     def holds(self, poses: Array) -> Array:
-        """For each pose, the number of facets that resist the motion that fewest resist."""
-        counts = []
-        for pose, quality, partners in zip(
-            poses, *meetings(poses, self.moving.rows, self.fixed, self.sided), strict=True
-        ):
-            met = quality > 0.5
-            turned = self.fixed.normals[partners[met]] @ pose[:3, :3]
-            counts.append(
-                weakest_hold(self.moving.points[met] / self.voxel, self.moving.normals[met], turned)
-            )
-        return np.array(counts)
+        """For each pose, the facets' worth of surface that resists the freest motion."""
+        return np.array([self.hold(pose).strengths[0] for pose in poses])
 
     @cached_property
     def _moments(self) -> Array:

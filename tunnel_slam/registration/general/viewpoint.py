@@ -27,6 +27,8 @@ SAMPLE = 2000
 CLEAN = 0.05  # hidden share of a single view with little noise
 CONVEX_WORTH = 0.3
 AFAR = 2.0  # times the cloud's radius
+OBJECT = 3.0  # the same; a frame that a room fills is seen from nearer
+CONVEX = 0.1
 FARTHEST = 30.0  # times the cloud's radius
 
 
@@ -34,11 +36,8 @@ FARTHEST = 30.0  # times the cloud's radius
 class Viewpoint:
     place: Array
     hidden: float  # the share of the cloud that it cannot have seen
-    afar: bool  # it looks at the cloud from outside, as at an object
-
-    @property
-    def sure(self) -> bool:
-        return self.hidden < CLEAN
+    sure: bool  # it is on the right side of the surfaces
+    of_object: bool  # it sees the whole outline of something convex, against nothing
 
 
 def _unit(vectors: Array) -> Array:
@@ -181,4 +180,8 @@ def find_viewpoint(facets: Facets, points: Array, origin: Array) -> Viewpoint | 
     lined_up = shadows.lined_up(scaled(place)[None], SAMPLE)[0]
     if dense is None and (hidden(place) > MOST_HIDDEN or lined_up < LEAST_LINED_UP):
         return None
-    return Viewpoint(place, hidden(place), afar(place))
+    clean, eye = hidden(place) < CLEAN, scaled(place)
+    of_object = bool(
+        clean and np.linalg.norm(eye) > OBJECT * radius and shadows.convexity(eye[None])[0] > CONVEX
+    )
+    return Viewpoint(place, hidden(place), of_object or (clean and not afar(place)), of_object)
