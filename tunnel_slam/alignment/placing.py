@@ -9,6 +9,7 @@ from tunnel_slam.alignment.corners import corner_error, corners_of
 from tunnel_slam.alignment.links import Register
 from tunnel_slam.alignment.map_fit import Agreement, fit
 from tunnel_slam.alignment.scans import middle_of
+from tunnel_slam.alignment.slides import best_slide
 from tunnel_slam.alignment.surfels import Surfels
 from tunnel_slam.alignment.wall_ends import wall_ends
 from tunnel_slam.geometry import Array, apply, invert, rigid, separation
@@ -17,6 +18,7 @@ from tunnel_slam.registration.cloud import Cloud
 Registrar = Callable[[Surfels, Surfels, Array], Array]  # scan, map, rough pose -> map_from_scan
 REACHES = (1.5, 6.0)  # metres; the second is tried if the first fails
 FARTHEST = (8.0, np.radians(20))  # from the foreseen pose
+SURPRISING = (1.5, np.radians(4))
 LEAST_OVERLAP = 0.15
 FEWEST_CORNERS = 10  # surfels; the mean of fewer is noise
 
@@ -53,6 +55,7 @@ class Attempt:
     free: int = 0  # motions that nothing holds
     reason: str = ""  # why it is discarded
     novel: bool = False
+    surprising: bool = False  # it is far from the foreseen pose
     before: float = np.nan  # the corner metric
     after: float = np.nan
 
@@ -66,61 +69,87 @@ class Attempt:
         return self.pose @ rigid(None, -self.scan.middle)
 
 
-def _objection(tried: Attempt, agreement: Agreement, foreseen: Array, witness: Attempt) -> str:
+@dataclass(frozen=True)
+class Expectation:
+    pose: Array
+    spread: float  # metres by which such a pose is apt to miss
+    witness: Attempt  # the scan that was accepted last
+
+    def surprised_by(self, pose: Array) -> bool:
+        return bool(np.greater(separation(pose, self.pose), SURPRISING).any())
+
+
+def _objection(tried: Attempt, agreement: Agreement, expected: Expectation) -> str:
     """What the corner metric cannot see, since it only holds near the true pose."""
-    if np.greater(separation(tried.pose, foreseen), FARTHEST).any():
+    if np.greater(separation(tried.pose, expected.pose), FARTHEST).any():
         return "the pose found is too far from the pre-alignment"
+    if tried.free and tried.surprising:
+        return "nothing keeps it from sliding, and its pre-alignment proves wrong"
     if agreement.overlap < LEAST_OVERLAP:
         return "it overlaps the map too little"
     if agreement.contradicts:
         return "some of its surfaces lie beside the map's"
     if agreement.novel:
         # A wall may come into view. If another vanishes at once, it is the same one, misplaced.
-        relative = invert(tried.pose) @ witness.pose
-        if Agreement.of(witness.scan.surfels, tried.scan.surfels, relative).novel:
+        relative = invert(tried.pose) @ expected.witness.pose
+        if Agreement.of(expected.witness.scan.surfels, tried.scan.surfels, relative).novel:
             return "its walls are not where the scan before it saw them"
     return ""
 
 
+class _Trial:
+    """One scan against the map."""
+
+    def __init__(self, scan: RoughScan, target: Surfels, expected: Expectation, metric: str) -> None:
+        self._scan, self._target, self._expected, self._metric = scan, target, expected, metric
+        self._corners = corners_of(scan.surfels)
+        self._before = corner_error(self._corners, rigid(None, scan.middle), target, metric)
+
+    def judged(self, pose: Array, free: int = 0, contested: bool = False) -> Attempt:
+        before, after = self._before, corner_error(self._corners, pose, self._target, self._metric)
+        tried = Attempt(self._scan, pose, free, before=before, after=after)
+        if self._metric == "literal":
+            return replace(tried, reason="" if after < before else "the corner error does not fall")
+        agreement = Agreement.of(self._scan.surfels, self._target, pose)
+        tried = replace(tried, novel=agreement.novel, surprising=self._expected.surprised_by(pose))
+        if reason := _objection(tried, agreement, self._expected):
+            return replace(tried, reason=reason)
+        if contested:
+            return replace(tried, reason="ambiguous: another place along the wall fits as well")
+        rises = len(self._corners) >= FEWEST_CORNERS and after > before + self._target.tolerance
+        return replace(tried, reason="the corner error rises" if rises else "")
+
+    def fitted(self, start: Array, reach: float) -> Attempt:
+        scan, target, expected = self._scan.surfels, self._target, self._expected
+        pose, free = fit(scan, target, start, expected.pose, reach)
+        spread = np.inf if expected.surprised_by(pose) else expected.spread
+        slid, contested = best_slide(scan, target, pose, expected.pose, spread)
+        if slid is not None:
+            pose, free = fit(scan, target, slid, expected.pose, target.voxel / 2)
+        return self.judged(pose, free, contested)
+
+
 @dataclass(frozen=True)
 class Placer:
-    registrar: Registrar | None = None  # without one, the fit starts from the foreseen pose
+    registrar: Registrar | None = None  # without one, the fit starts from the expected pose
     metric: str = "cured"
     refine: bool = True
 
-    def attempt(
-        self, scan: RoughScan, target: Surfels, foreseen: Array, witness: Attempt
-    ) -> Attempt:
-        """`witness` is the scan that was accepted last."""
-        rough, corners = rigid(None, scan.middle), corners_of(scan.surfels)
-        before = corner_error(corners, rough, target, self.metric)
-
-        def judged(pose: Array, free: int) -> Attempt:
-            after = corner_error(corners, pose, target, self.metric)
-            tried = Attempt(scan, pose, free, before=before, after=after)
-            if self.metric == "literal":
-                return replace(tried, reason="" if after < before else "the corner error stays")
-            agreement = Agreement.of(scan.surfels, target, pose)
-            reason = _objection(tried, agreement, foreseen, witness)
-            if not reason and len(corners) >= FEWEST_CORNERS and after > before + target.tolerance:
-                reason = "the corner error rises"
-            return replace(tried, reason=reason, novel=agreement.novel)
-
-        def fitted(start: Array, reach: float) -> Attempt:
-            return judged(*fit(scan.surfels, target, start, foreseen, reach))
-
-        guess = self.registrar(scan.surfels, target, rough) if self.registrar else foreseen
-        if self.registrar and not self.refine:
-            return judged(guess, 0)
+    def attempt(self, scan: RoughScan, target: Surfels, expected: Expectation) -> Attempt:
+        trial, guess = _Trial(scan, target, expected, self.metric), expected.pose
+        if self.registrar:
+            guess = self.registrar(scan.surfels, target, rigid(None, scan.middle))
+            if not self.refine:
+                return trial.judged(guess)
         if self.metric == "literal":
-            return fitted(guess, REACHES[0])
-        near = fitted(foreseen, REACHES[0])
+            return trial.fitted(guess, REACHES[0])
+        near = trial.fitted(expected.pose, REACHES[0])
         if self.registrar:
             # A method knows nothing of the pre-alignment, and may be off by a row of windows.
-            own = fitted(guess, REACHES[0])
-            if own.stands_alone and (near.reason or own.after < near.after):
+            own = trial.fitted(guess, REACHES[0])
+            if own.stands_alone and (near.reason or (own.after < near.after and not own.surprising)):
                 return own
         if not near.reason:
             return near
-        far = fitted(foreseen, REACHES[1])
+        far = trial.fitted(expected.pose, REACHES[1])
         return far if far.stands_alone else near

@@ -6,7 +6,7 @@ import numpy as np
 
 from tunnel_slam.alignment.drift import Drift
 from tunnel_slam.alignment.growing_map import GrowingMap
-from tunnel_slam.alignment.placing import Attempt, Placer, RoughScan
+from tunnel_slam.alignment.placing import Attempt, Expectation, Placer, RoughScan
 from tunnel_slam.alignment.result import BETWEEN, Alignment, Step, from_first
 from tunnel_slam.alignment.scans import Scans, middle_of
 from tunnel_slam.alignment.surfels import FEWEST
@@ -54,6 +54,7 @@ class _Pass:
         for keyframe in grown.keyframes.values():
             self._drift.keep(keyframe)
         self._witness = next(iter(grown.keyframes.values()), None)
+        self._surprised = False
         self.steps: dict[int, Step] = {}
 
     def attempt(self, index: int) -> Attempt:
@@ -68,13 +69,18 @@ class _Pass:
             return Attempt(scan, rigid(None, scan.middle))
         known = self.map.keyframes.get(index)
         foreseen = known.pose if known else self._drift.foresee(scan)
-        return self._placer.attempt(scan, self.map.surfels, foreseen, self._witness)
+        expected = Expectation(foreseen, self._drift.spread, self._witness)
+        return self._placer.attempt(scan, self.map.surfels, expected)
 
     def settle(self, tried: Attempt) -> None:
         index = tried.scan.index
         pose = self._flight.given_pose(tried)
         self.steps[index] = Step(index, tried.before, tried.after, tried.reason, tried.free, pose)
-        if not tried.reason:
+        if tried.reason:
+            return
+        # One surprise is that scan's own blunder, and must not mislead the next. Two are a jump.
+        blunder, self._surprised = tried.surprising and not self._surprised, tried.surprising
+        if not blunder:
             self._drift.rate(tried)
             self._drift.keep(tried)
             self.map.offer(tried)
@@ -88,7 +94,8 @@ def _grown(flight: _Flight, placer: Placer, stride: int, progress: Progress) -> 
     cured = placer.metric == "cured"
     while waiting:
         tried = walk.attempt(index := waiting[-1])
-        if cured and placer.refine and (tried.reason or tried.novel) and index > last + 1:
+        doubtful = tried.reason or tried.novel or tried.surprising
+        if cured and placer.refine and doubtful and index > last + 1:
             waiting.append((last + index) // 2)
             continue
         walk.settle(tried)
