@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 from common import FIRST_SEED, print_header, print_row
-from scipy.spatial.transform import Rotation
+from scan_pairs import any_move
 
 from tunnel_slam import align
 from tunnel_slam.formats.clouds import read_cloud, scan_files
 from tunnel_slam.formats.trajectories import read_poses
-from tunnel_slam.geometry import apply, invert, rigid, separation
+from tunnel_slam.geometry import apply, invert, separation
 from tunnel_slam.simulation.scenes import scene_scans
 
 # Degrees and metres
@@ -31,10 +31,7 @@ def errors_of(scans, seed, method, refine):
     """Degrees and metres for each placed scan, in the scans' own frames, against the first."""
     rng = np.random.default_rng(seed)
     clouds, truth = zip(*(scans[index] for index in rng.permutation(len(scans))), strict=True)
-    size = clouds[0][:, :3].std(0).max()
-    moves = [
-        rigid(Rotation.random(None, rng).as_matrix(), rng.normal(0, 2 * size, 3)) for _ in scans
-    ]
+    moves = [any_move(cloud, rng) for cloud in clouds]
     moved = [
         apply(move, cloud[:, :3].astype(float)) for move, cloud in zip(moves, clouds, strict=True)
     ]

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import open3d as o3d
 from common import FIRST_SEED, command, measured, print_header, print_row
-from tunnel_slam.registration.methods import METHODS
-from tunnel_slam.simulation.scenes import scene_scans
 
 from tunnel_slam import register
+from tunnel_slam.registration.methods import METHODS
+from tunnel_slam.simulation.scenes import scene_scans
 from tunnel_slam.simulation.stations import scan_pairs
 from tunnel_slam.simulation.tunnel import coripe_like
 

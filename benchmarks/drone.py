@@ -3,22 +3,20 @@
 usage: python benchmarks/drone.py steps [METHOD]... | flights | full
 """
 
-import resource
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import open3d as o3d
-from common import FIRST_SEED, command, print_header, print_row, timed
+from common import FIRST_SEED, command, measured, print_header, print_row
 
 from tunnel_slam import align
 from tunnel_slam.alignment.placing import Placer, by_method
 from tunnel_slam.alignment.scans import Scans
 from tunnel_slam.alignment.sequential import align_in_sequence
 from tunnel_slam.pointops import evenly
-from tunnel_slam.registration.pairwise import register_clouds
+from tunnel_slam.registration.methods import Choice
 from tunnel_slam.simulation.drone import ERRORS, Flight
 
 SCANS, STRIDE = 7290, 50  # as published
@@ -62,8 +60,7 @@ def steps(*methods):
     flight = Flight(FIRST_SEED, SCANS // STRIDE, plain=False)
     scans, priors = Scans(map(flight.scan, range(len(flight.poses)))), flight.rough_poses
     registrars = {"ICP": icp} | {
-        method: by_method(partial(register_clouds, method=method, refine=False))
-        for method in methods
+        method: by_method(Choice(method), refine=False) for method in methods
     }
     placers = {
         f"{name}, {metric}": Placer(registrar, metric, refine=False)
@@ -105,12 +102,11 @@ def full():
         for index in range(SCANS):
             np.save(scans / f"scan{index}.npy", flight.rough_scan(index))
         line = command("align", scans, "--sequential", "--stride", STRIDE, "--out", "out")
-        seconds = timed(line, folder)
+        seconds, peak = measured(line, folder)
         corrections = np.tile(np.eye(4), (SCANS, 1, 1))
         corrections[:, :3] = np.loadtxt(Path(folder, "out", "poses.txt")).reshape(-1, 3, 4)
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**10
-    print_header("points a scan", *OUTCOME, "seconds", "peak memory (MB)")
-    print_row(len(flight.scan(0)), *outcome(flight, corrections), f"{seconds:.0f}", f"{peak:.0f}")
+    print_header("points a scan", *OUTCOME, "seconds", "peak memory (GB)")
+    print_row(len(flight.scan(0)), *outcome(flight, corrections), f"{seconds:.0f}", f"{peak:.2f}")
     print(PUBLISHED)
 
 

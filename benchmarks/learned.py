@@ -7,22 +7,21 @@ import argparse
 import os
 import time
 from functools import cache, partial
-from itertools import combinations
 from pathlib import Path
 
 import numpy as np
-from common import FIRST_SEED, ROOT, command, in_parallel, print_header, print_row, timed
-from scipy.spatial.transform import Rotation
+from common import FIRST_SEED, ROOT, command, in_parallel, measured, print_header, print_row
+from scan_pairs import simulated_pairs
 
 from tunnel_slam.formats.clouds import read_cloud, scan_files
 from tunnel_slam.formats.trajectories import read_poses
 from tunnel_slam.geometry import apply, invert, rigid, separation, yaw_rotation
-from tunnel_slam.pointops import Neighbours, evenly, voxel_means
 from tunnel_slam.registration.checkpoint import shipped
+from tunnel_slam.registration.cloud import Cloud
+from tunnel_slam.registration.fpfh import facet_guesses
+from tunnel_slam.registration.general.pair import Pair
 from tunnel_slam.registration.learned import LearnedRegistrar
-from tunnel_slam.registration.scale import common_voxel
-from tunnel_slam.registration.views import GENERAL_VOXELS
-from tunnel_slam.simulation.scenes import SCENES, scene_scans
+from tunnel_slam.simulation.scenes import SCENES
 
 NAMES = {
     "geotransformer": "GeoTransformer",
@@ -42,34 +41,6 @@ NOISES = (0.005, 0.01, 0.02, 0.04)
 METRES = {"street": 1.0, "building": 1.0, "nclt": 1.0}  # elsewhere 0.3
 
 
-def overlap(source, target, truth):
-    """The smaller share of either cloud's surface that lies within a voxel of the other."""
-    voxel = common_voxel([source, target], GENERAL_VOXELS)
-    clouds = voxel_means(apply(truth, source), voxel), voxel_means(target, voxel)
-    return min(
-        np.mean(Neighbours(there).query(evenly(here, 500), 1, voxel) < len(there))
-        for here, there in (clouds, clouds[::-1])
-    )
-
-
-def simulated_pairs(kind, seed, noise):
-    """Up to three with high overlap and two with low. The source is turned any way."""
-    rng = np.random.default_rng(seed)
-    scans, room = scene_scans(kind, seed), {"high": 3, "low": 2}
-    for i, j in rng.permutation(list(combinations(range(len(scans)), 2))):
-        (target, here), (source, there) = scans[i], scans[j]
-        share = overlap(source, target, invert(here) @ there)
-        group = "high" if share > 0.3 else "low"
-        turn = rigid(Rotation.from_quat(rng.normal(size=4)).as_matrix())
-        if share > 0.1 and room[group]:
-            room[group] -= 1
-            source, target = (
-                cloud + np.random.default_rng(len(cloud)).normal(0, noise, cloud.shape)
-                for cloud in (source, target)
-            )
-            yield group, apply(turn, source), target, invert(here) @ there @ invert(turn)
-
-
 def nclt_pairs(first):
     folder = Path(os.environ["TUNNEL_SLAM_DATA"]) / "nclt"
     files, poses = scan_files(folder / "scans"), read_poses(folder / "poses.txt")
@@ -80,12 +51,17 @@ def nclt_pairs(first):
     yield "nclt", apply(turn, source), target, invert(poses[first]) @ poses[second] @ invert(turn)
 
 
+def by_fpfh(*clouds):
+    pair = Pair(*map(Cloud.of, clouds))
+    there, back = pair.target.given_from_local, invert(pair.source.given_from_local)
+    found = facet_guesses(pair.source, pair.target, pair.voxel, by_ransac=True)
+    return [there @ guess @ back for guess in found]
+
+
 @cache
 def guesser(weights):
     if weights is None:
-        from tunnel_slam.registration.methods import FPFH_TODO
-
-        return FPFH_TODO
+        return by_fpfh
     registrar = LearnedRegistrar.load("auto", weights)
     return lambda *clouds: registrar.guesses(*registrar.describe_all(clouds))
 
@@ -145,7 +121,7 @@ def train_ablation(work, name):
     out = work / f"cdmct_{'_'.join(ABLATIONS[name]) or 'whole'}.safetensors"
     if not out.exists():
         options = [f"--without={part}" for part in ABLATIONS[name]]
-        timed(
+        measured(
             command("train", "--method=cdmct", f"--steps={ABLATION_STEPS}", *options, "--out", out),
             ROOT,
         )

@@ -1,7 +1,6 @@
 """`align`: many scans in, a pose for each out."""
 
 from collections.abc import Iterable
-from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -18,7 +17,6 @@ from tunnel_slam.errors import InputError
 from tunnel_slam.geometry import Array
 from tunnel_slam.progress import Progress, silent
 from tunnel_slam.registration.methods import Choice
-from tunnel_slam.registration.pairwise import register_clouds
 
 STRIDE = 10
 MOST_UNORDERED = 100
@@ -66,18 +64,17 @@ def align(
     """
     choice = Choice(method, Path(weights).expanduser() if weights else None)
     scans = scans if isinstance(scans, Scans) else Scans(scans)
-    register = partial(register_clouds, method=method, weights=weights)
     if len(scans) > (most := MOST_IN_SEQUENCE if sequential else MOST_UNORDERED):
         remedy = "split the sequence" if sequential else "for a flight or a drive, use --sequential"
         raise InputError(f"there are {len(scans)} scans, and the limit is {most}; {remedy}")
     if not sequential:
         if any(option is not None for option in (stride, metric, poses)):
             raise InputError("--stride, --metric and --poses need --sequential")
-        return align_unordered(scans, register, refine, progress)
+        return align_unordered(scans, choice, refine, progress)
     if stride is not None and stride < 1:
         raise InputError(f"the stride must be at least 1, not {stride}")
     if metric not in (None, *METRICS):
         raise InputError(f"unknown metric '{metric}'; choose {' or '.join(METRICS)}")
-    registrar = None if choice.free else by_method(partial(register, refine=refine))
+    registrar = None if choice.free else by_method(choice, refine)
     placer = Placer(registrar, metric or METRICS[0], refine)
     return align_in_sequence(scans, _priors(scans, poses), stride or STRIDE, placer, progress)

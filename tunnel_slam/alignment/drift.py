@@ -52,7 +52,9 @@ class Drift:
         misses = self._foresights(found.scan.index, found.scan.middle) - to_vector(found.pose)
         self._shifts.append(float(np.linalg.norm(misses[self._misses.argmin(), 3:])))
         self._misses *= MEMORY
-        self._misses += np.linalg.norm(misses * np.repeat([LEVER, 1], 3), axis=1).clip(max=WORST_MISS)
+        self._misses += np.linalg.norm(misses * np.repeat([LEVER, 1], 3), axis=1).clip(
+            max=WORST_MISS
+        )
 
     def keep(self, found: Attempt) -> None:
         index = found.scan.index

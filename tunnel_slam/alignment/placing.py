@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tunnel_slam.alignment.corners import corner_error, corners_of
-from tunnel_slam.alignment.links import Register
 from tunnel_slam.alignment.map_fit import Agreement, fit
 from tunnel_slam.alignment.scans import middle_of
 from tunnel_slam.alignment.slides import best_slide
@@ -14,6 +13,8 @@ from tunnel_slam.alignment.surfels import Surfels
 from tunnel_slam.alignment.wall_ends import wall_ends
 from tunnel_slam.geometry import Array, apply, invert, rigid, separation
 from tunnel_slam.registration.cloud import Cloud
+from tunnel_slam.registration.methods import Choice
+from tunnel_slam.registration.pairwise import register_clouds
 
 Registrar = Callable[[Surfels, Surfels, Array], Array]  # scan, map, rough pose -> map_from_scan
 REACHES = (1.5, 6.0)  # metres; the second is tried if the first fails
@@ -23,13 +24,14 @@ LEAST_OVERLAP = 0.15
 FEWEST_CORNERS = 10  # surfels; the mean of fewer is noise
 
 
-def by_method(register: Register) -> Registrar:
+def by_method(choice: Choice, refine: bool) -> Registrar:
     """A pairwise method sees only the part of the map that the scan may reach."""
 
     def registrar(scan: Surfels, target: Surfels, rough: Array) -> Array:
         around = apply(invert(rough), target.points)
         around = around[scan.tree.query(around, 1, FARTHEST[0])[:, 0] < len(scan)]
-        return rough @ register(Cloud.of(scan.points, "scan"), Cloud.of(around, "map")).transform
+        clouds = Cloud.of(scan.points, "scan"), Cloud.of(around, "map")
+        return rough @ register_clouds(*clouds, choice, refine).transform
 
     return registrar
 
@@ -100,7 +102,9 @@ def _objection(tried: Attempt, agreement: Agreement, expected: Expectation) -> s
 class _Trial:
     """One scan against the map."""
 
-    def __init__(self, scan: RoughScan, target: Surfels, expected: Expectation, metric: str) -> None:
+    def __init__(
+        self, scan: RoughScan, target: Surfels, expected: Expectation, metric: str
+    ) -> None:
         self._scan, self._target, self._expected, self._metric = scan, target, expected, metric
         self._corners = corners_of(scan.surfels)
         self._before = corner_error(self._corners, rigid(None, scan.middle), target, metric)
@@ -147,7 +151,9 @@ class Placer:
         if self.registrar:
             # A method knows nothing of the pre-alignment, and may be off by a row of windows.
             own = trial.fitted(guess, REACHES[0])
-            if own.stands_alone and (near.reason or (own.after < near.after and not own.surprising)):
+            if own.stands_alone and (
+                near.reason or (own.after < near.after and not own.surprising)
+            ):
                 return own
         if not near.reason:
             return near

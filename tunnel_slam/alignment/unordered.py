@@ -1,13 +1,14 @@
 """Scans in any order and pose: pairs, groups, and a joint refinement of the largest group."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from tunnel_slam.alignment.assembly import Assembly
 from tunnel_slam.alignment.contacts import narrowing
 from tunnel_slam.alignment.joint import refine_jointly
-from tunnel_slam.alignment.links import Link, Register, link_pairs
+from tunnel_slam.alignment.links import Link, link_pairs
 from tunnel_slam.alignment.result import Alignment, from_first
 from tunnel_slam.alignment.scans import Scans
 from tunnel_slam.alignment.surfels import Surfels
@@ -15,6 +16,8 @@ from tunnel_slam.errors import InputError
 from tunnel_slam.geometry import Array, invert
 from tunnel_slam.progress import Progress
 from tunnel_slam.registration.cloud import FEWEST_POINTS, Cloud
+from tunnel_slam.registration.methods import Choice
+from tunnel_slam.registration.pairwise import register_clouds
 from tunnel_slam.registration.scale import shared_size
 
 # In voxels of pairwise registration: the surfels' size, their widest scale, and their reach.
@@ -41,13 +44,12 @@ def _why_not(scan: int, placed: Array, assembly: Assembly, links: list[Link], sc
     return f"it fits no placed scan (closest to {scans.name(sum(best.pair) - scan)}: {best.reason})"
 
 
-def align_unordered(
-    scans: Scans, register: Register, refine: bool, progress: Progress
-) -> Alignment:
+def align_unordered(scans: Scans, choice: Choice, refine: bool, progress: Progress) -> Alignment:
     clouds = [Cloud.of(scans.cloud(index), scans.name(index)) for index in range(len(scans))]
     usable = [len(cloud.points) >= FEWEST_POINTS for cloud in clouds]
     if not any(usable):
         raise InputError(f"no scan has {FEWEST_POINTS} usable points")
+    register = partial(register_clouds, choice=choice.among(clouds))
     links = link_pairs(clouds, register, lambda done: progress(PAIRS_SHARE * done))
     voxel = np.median([cloud.voxel for cloud, good in zip(clouds, usable, strict=True) if good])
     assembly = Assembly(clouds, float(voxel))

@@ -10,9 +10,7 @@ def align(
     files: Annotated[list[Path], Argument(metavar="SCANS...", help="Cloud files, or a folder.")],
     out: Annotated[Path, Option(help="The folder for the results.")],
     method: Annotated[str, Option(help="Any method of `register`.")] = "auto",
-    weights: Annotated[
-        Path | None, Option(help="A file from `train`. Default: the shipped one.")
-    ] = None,
+    weights: Annotated[Path | None, Option(help="As for `register`.")] = None,
     refine: Annotated[bool, Option(help="Refine all poses together at the end.")] = True,
     sequential: Annotated[
         bool, Option("--sequential", help="The scans are in order, and roughly pre-aligned.")

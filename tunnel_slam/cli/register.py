@@ -8,14 +8,16 @@ from typer import Argument, Exit, Option
 def register(
     source: Annotated[Path, Argument(help="PCD, PLY, LAS, LAZ, KITTI .bin, .npy or XYZ text.")],
     target: Annotated[Path, Argument(help="The same. Either may be an STL, OBJ or PLY mesh.")],
-    method: Annotated[str, Option(help="auto, geotransformer, cofinet or fpfh.")] = "auto",
+    method: Annotated[
+        str, Option(help="auto, geotransformer, cofinet, dgr, lmvr, cdmct or fpfh.")
+    ] = "auto",
     estimator: Annotated[
         str | None, Option(help="lgr (local to global) or ransac. Default: the method's own.")
     ] = None,
     refine: Annotated[bool, Option(help="Refine the method's answer by dense alignment.")] = True,
     weights: Annotated[
         Path | None,
-        Option(help="A file from `train`, or an authors' checkpoint. Default: the shipped one."),
+        Option(help="tunnel, general, parts, or a file. Default: what suits the clouds."),
     ] = None,
     draw: Annotated[
         Path | None, Option(help="Draw the pair before and after, in this new HTML file.")
@@ -36,7 +38,10 @@ def register(
         refuse_existing(draw)
         if draw.suffix.lower() not in (".html", ".htm"):
             raise OutputError(f"--draw writes a web page; name it {draw.stem}.html")
-    moving, fixed = (Cloud.of_mesh(*read_mesh(path)) if is_mesh(path) else Cloud.of(read_cloud(path)) for path in (source, target))
+    moving, fixed = (
+        Cloud.of_mesh(*read_mesh(path)) if is_mesh(path) else Cloud.of(read_cloud(path))
+        for path in (source, target)
+    )
     found = pairwise.register(moving, fixed, method, refine, weights, estimator)
     if as_json:
         print(json.dumps(vars(found), default=np.ndarray.tolist))

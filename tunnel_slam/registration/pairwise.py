@@ -50,7 +50,8 @@ def _in_tunnel(source: Cloud, target: Cloud, choice: Choice, refine: bool) -> tu
 
 
 def _anywhere(source: Cloud, target: Cloud, choice: Choice, refine: bool) -> tuple[str, Verdict]:
-    sources, pair = choice.anywhere(), Pair(source, target)
+    pair = Pair(source, target)
+    sources = choice.anywhere(pair.of_object)
     if pair.unfit:
         return sources[0][0], Verdict(np.eye(4), pair.unfit)
     inquiry = Inquiry(pair, open_to_all=choice.free and refine)
@@ -85,17 +86,11 @@ def _judged(source: Cloud, target: Cloud, choice: Choice, refine: bool) -> tuple
 
 
 def register_clouds(
-    source: Cloud,
-    target: Cloud,
-    method: str = "auto",
-    refine: bool = True,
-    weights: str | PathLike[str] | None = None,
-    estimator: str | None = None,
+    source: Cloud, target: Cloud, choice: Choice, refine: bool = True
 ) -> Registration:
-    """As `register`, for clouds that were prepared once to serve in many pairs."""
-    choice = Choice(method, Path(weights).expanduser() if weights else None, estimator)
     if min(len(source.cloud), len(target.cloud)) < FEWEST_POINTS:
-        verdict = Verdict(np.eye(4), f"a cloud has under {FEWEST_POINTS} usable points")
+        reason = f"a cloud has under {FEWEST_POINTS} usable points"
+        method, verdict = choice.method, Verdict(np.eye(4), reason)
     else:
         method, verdict = _judged(source, target, choice, refine)
     carry = adjoint(source.given_from_local)
@@ -122,6 +117,7 @@ def register(
     With `refine=False` the transform is the method's own; `accepted` then says that verification
     singled out a pose next to it. `estimator`, "lgr" or "ransac", overrides a model's own.
     """
+    choice = Choice(method, Path(weights).expanduser() if weights else None, estimator)
     moving = source if isinstance(source, Cloud) else Cloud.of(source, "source")
     fixed = target if isinstance(target, Cloud) else Cloud.of(target, "target")
-    return register_clouds(moving, fixed, method, refine, weights, estimator)
+    return register_clouds(moving, fixed, choice, refine)

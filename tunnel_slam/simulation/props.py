@@ -67,7 +67,9 @@ class Props:
         count = int(min(np.prod(size) ** (2 / 3) / leaf**2 * self.any(0.3, 1.5), 500)) + 5
         spots = self.rng.normal(size=(count, 3))
         spots *= (self.rng.random(count) ** 0.3 / np.linalg.norm(spots, axis=1))[:, None]
-        corners = (spots * np.asarray(size) / 2)[:, None] + self.rng.normal(0, leaf / 2, (count, 4, 3))
+        corners = (spots * np.asarray(size) / 2)[:, None] + self.rng.normal(
+            0, leaf / 2, (count, 4, 3)
+        )
         quads = np.arange(4 * count).reshape(-1, 4)
         self.mesh.add_quads(apply(frame, corners.reshape(-1, 3)), quads, Material.FIXTURE)
 

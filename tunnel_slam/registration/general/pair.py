@@ -62,7 +62,9 @@ class Pair:
 
     def overlap(self, pose: Array) -> float:
         """The share of the source that meets the target."""
-        return float(Meetings.of(pose[None], self.moving.rows, self.fixed, self.sided).closeness().mean())
+        return float(
+            Meetings.of(pose[None], self.moving.rows, self.fixed, self.sided).closeness().mean()
+        )
 
     def tally(self, poses: Array, sample: int | None = None) -> Tally:
         return Tally.of(self.source, self.target, self.voxel, poses, sample)

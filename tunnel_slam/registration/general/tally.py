@@ -48,11 +48,15 @@ class Tally:
     overlap: Array  # not a number of facets, but the larger of the two clouds' shares that meet
 
     @classmethod
-    def of(cls, source: Cloud, target: Cloud, voxel: float, poses: Array, sample: int | None) -> "Tally":
+    def of(
+        cls, source: Cloud, target: Cloud, voxel: float, poses: Array, sample: int | None
+    ) -> "Tally":
         """Estimated from a `sample` of each cloud's facets; or exact, with conflicts in patches."""
         there = _one_way(poses, source, target, voxel, sample)
         back = _one_way(np.linalg.inv(poses), target, source, voxel, sample)
-        overlap = np.maximum(there[0] / len(source.facets(voxel)), back[0] / len(target.facets(voxel)))
+        overlap = np.maximum(
+            there[0] / len(source.facets(voxel)), back[0] / len(target.facets(voxel))
+        )
         met, touched, sharp, astray, through, void = there + back
         return cls(met, touched, sharp, astray, through, void, overlap)
 
