@@ -18,16 +18,16 @@ DEGREES, METRES = 5, 0.02
 NEAR = np.cos(np.radians(50))
 FLIPPED = 30  # degrees
 OWN = {"refine": False}
-GEOTRANSFORMER = OWN | {"method": "geotransformer"}
+LGR = OWN | {"method": "geotransformer"}
+RANSAC = LGR | {"estimator": "ransac"}
 VARIANTS = {
     "auto": {},
     "FPFH + RANSAC": OWN | {"method": "fpfh", "estimator": "ransac"},
     "CoFiNet, general": OWN | {"method": "cofinet"},
-    "GeoTransformer LGR, general": GEOTRANSFORMER | {"weights": "general"},
-    "GeoTransformer RANSAC, general": GEOTRANSFORMER
-    | {"weights": "general", "estimator": "ransac"},
-    "GeoTransformer LGR, parts": GEOTRANSFORMER | {"weights": "parts"},
-    "GeoTransformer RANSAC, parts": GEOTRANSFORMER | {"weights": "parts", "estimator": "ransac"},
+    "GeoTransformer LGR, general": LGR | {"weights": "general"},
+    "GeoTransformer RANSAC, general": RANSAC | {"weights": "general"},
+    "GeoTransformer LGR, parts": LGR | {"weights": "parts"},
+    "GeoTransformer RANSAC, parts": RANSAC | {"weights": "parts"},
 }
 PUBLISHED = """
 Published recall, from different data (20 real parts; near and far views): FPFH 66.4 and 10.6 %;
