@@ -1,7 +1,8 @@
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from tunnel_slam import Settings, Slam
-from tunnel_slam.geometry import invert
+from tunnel_slam.geometry import invert, rigid, separation
 from tunnel_slam.simulation import trial
 
 
@@ -24,3 +25,13 @@ def assert_one_line(done, *words):
     assert len(done.stderr.strip().splitlines()) == 1, done.stderr
     for word in words:
         assert word in done.stderr
+
+
+def any_pose(seed, reach):
+    rng = np.random.default_rng(seed)
+    return rigid(Rotation.from_quat(rng.normal(size=4)).as_matrix(), rng.uniform(-reach, reach, 3))
+
+
+def close(found, truth, metres, degrees):
+    distance, angle = separation(found, truth)
+    return distance < metres and np.degrees(angle) < degrees

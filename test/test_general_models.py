@@ -4,7 +4,7 @@ from itertools import combinations, product
 import numpy as np
 import pytest
 import torch
-from scipy.spatial.transform import Rotation
+from helpers import any_pose, close
 
 from tunnel_slam import register
 from tunnel_slam.errors import InputError
@@ -15,8 +15,6 @@ from tunnel_slam.geometry import (
     from_vector,
     invert,
     procrustes,
-    rigid,
-    separation,
     to_vector,
 )
 from tunnel_slam.registration.checkpoint import load_model, new_model, shipped
@@ -33,16 +31,6 @@ from tunnel_slam.training.job import train
 from tunnel_slam.training.loop import Trainer, losses
 from tunnel_slam.training.recipe import Recipe
 from tunnel_slam.training.team import Team
-
-
-def any_pose(seed, reach):
-    rng = np.random.default_rng(seed)
-    return rigid(Rotation.from_quat(rng.normal(size=4)).as_matrix(), rng.uniform(-reach, reach, 3))
-
-
-def close(found, truth, metres, degrees):
-    distance, angle = separation(found, truth)
-    return distance < metres and np.degrees(angle) < degrees
 
 
 def guess(registrar, source, target):
@@ -77,7 +65,7 @@ def test_each_model_alone_registers_real_scans_5_m_apart(data, method):
     assert np.mean(right) >= 0.8
 
 
-@pytest.mark.parametrize(("method", "scale"), zip(GENERAL, (1, 0.02, 30, 1000, 1), strict=True))
+@pytest.mark.parametrize(("method", "scale"), [*zip(GENERAL, (1, 0.02, 30, 1000, 1), strict=True)])
 def test_register_needs_no_setting_for_the_scale(scenes, method, scale):
     (target, here), (source, there), *_ = scenes[0]
     truth, moved = invert(here) @ there, any_pose(1, 20 * scale)

@@ -55,8 +55,8 @@ class Jury:
         holds = [pair.holds((invert(poses[t]) @ poses[s])[None])[0] for t, s, pair in pairs]
         if sum(holds) < FEWEST_HOLDING or self.contradicts(fixed, moving, poses):
             return False
-        firmest = np.argsort(holds)[-SEARCHED:]
-        rivals = (self._rival_moves(*pairs[index], poses) for index in firmest)
+        firmest = [pairs[index] for index in np.argsort(holds)[-SEARCHED:]]
+        rivals = (self._rival_moves(t, s, pair, poses) for t, s, pair in firmest)
         moves = np.concatenate([np.eye(4)[None], *rivals])
         met, against = np.zeros((2, len(moves)))
         for target, source, pair in pairs:

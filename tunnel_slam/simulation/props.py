@@ -64,7 +64,7 @@ class Props:
 
     def foliage(self, frame: Array, size: ArrayLike, leaf: float) -> None:
         """Loose leaves, which beams partly pass through."""
-        count = int(min(np.prod(size) ** (2 / 3) / leaf**2 * self.any(0.3, 1.5), 500)) + 5
+        count = int(min(np.asarray(size).prod() ** (2 / 3) / leaf**2 * self.any(0.3, 1.5), 500)) + 5
         spots = self.rng.normal(size=(count, 3))
         spots *= (self.rng.random(count) ** 0.3 / np.linalg.norm(spots, axis=1))[:, None]
         corners = (spots * np.asarray(size) / 2)[:, None] + self.rng.normal(

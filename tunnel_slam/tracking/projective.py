@@ -44,10 +44,11 @@ def _index_image(surfels: Array, rows: int, columns: int) -> tuple[Array, float,
                 gap = (r + 0.5 - v) ** 2 + (c + 0.5 - u) ** 2
                 best[r, c] = min(best[r, c], (int(gap * 4096) << 24) + i)
     index = np.empty((rows, columns), np.int32)
-    for r in range(rows):
-        best[r, columns] = min(best[r, columns], best[r, 0])
-        for c in range(columns):
-            index[r, c] = min(best[r, c + 1], best[r, c + 1 + columns * (c < 2)]) & 0xFFFFFF
+    for row in range(rows):
+        line = best[row]
+        line[columns] = min(line[columns], line[0])
+        for k in range(columns):
+            index[row, k] = min(line[k + 1], line[k + 1 + columns * (k < 2)]) & 0xFFFFFF
     return index, low, scale
 
 
