@@ -1,6 +1,8 @@
-PYTHON ?= python3
+PYTHON ?= $(or $(shell command -v python$(file <.python-version)),python3)
+# KISS-ICP has no wheel for Python 3.14.
+PEER_PYTHON ?= /usr/bin/python3
 # Installed first and alone, so that pip takes this build and no other.
-TORCH ?= torch==2.13.0
+TORCH ?= torch
 PIP = -m pip install --quiet --disable-pip-version-check
 # What Open3D and the compiled wheels link against.
 LIBRARIES = libusb-1.0-0 libgl1 libegl1 libx11-6 libudev1 libidn2-0 libgomp1
@@ -22,6 +24,7 @@ install: .venv/ready
 benchmark: install .venv-peers/ready
 	.venv/bin/python benchmarks/speed.py
 
+robot-env: PYTHON = /usr/bin/python3 # the one that ROS was built for
 robot-env: libraries
 	$(PYTHON) -m venv --system-site-packages .venv-robot
 	.venv-robot/bin/python $(PIP) '$(TORCH)'
@@ -46,6 +49,7 @@ libraries:
 	test/ros/make_environment.sh .venv .venv-ros
 	touch $@
 
+.venv-peers/ready: PYTHON = $(PEER_PYTHON)
 .venv-peers/ready: | libraries
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python $(PIP) kiss-icp==1.3.0 rko-lio==0.4.0 rosbags
