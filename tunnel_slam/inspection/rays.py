@@ -54,7 +54,8 @@ class Corridor:
         steps = np.arange(NEAREST, FARTHEST, STEP)
         around = self._neighbours.query(steps[:, None] * direction, PLANE_POINTS, PLANE_REACH)
         counts = (around < len(self._points)).sum(1)
-        steps, around, counts = (rows[counts >= FEWEST_POINTS] for rows in (steps, around, counts))
+        enough = counts >= FEWEST_POINTS
+        steps, around, counts = steps[enough], around[enough], counts[enough]
         planes = Planes.of_neighbours(self._points, around)
         facing = planes.normals @ direction
         heights = np.einsum("ij,ij->i", planes.normals, planes.centres)

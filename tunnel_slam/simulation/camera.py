@@ -64,7 +64,7 @@ class HeadlightCamera:
         """Now and then a few images are brighter or darker, some of them white or black."""
         left, factor = self._spell
         if not left and self._glare and rng.random() < 0.06:
-            left, factor = int(rng.integers(1, 6)), rng.choice([0.002, 0.3, 0.5, 2, 3, 200])
+            left, factor = int(rng.integers(1, 6)), float(rng.choice([0.002, 0.3, 0.5, 2, 3, 200]))
         self._spell = max(left - 1, 0), factor
         return factor if left else 1.0
 

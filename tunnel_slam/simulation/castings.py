@@ -116,7 +116,7 @@ def _valve_body(make: _Foundry) -> None:
         make.bolt_ring(0.95 * pipe, rim, 0.06, along @ _at(0, 0, end))
     neck = make.any(0.16, 0.28)
     make.boss(pipe, neck, _at(shift, 0, 0.1), bore)
-    bonnet = _rounded(3 * pipe, 3 * pipe, make.rng.choice([2, 6]))
+    bonnet = _rounded(3 * pipe, 3 * pipe, int(make.rng.choice([2, 6])))
     make.slab(bonnet, 0.05, _at(shift, 0, 0.09 + neck), bore)
     make.details(lambda: along @ make.on_cylinder(0.95 * belly, shift - 0.08, shift + 0.08))
 

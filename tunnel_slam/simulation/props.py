@@ -54,7 +54,8 @@ class Props:
         )
         unit = np.dstack([np.cos(up) * np.cos(around), np.cos(up) * np.sin(around), np.sin(up)])
         dents = self.waves(unit, 4) + 0.35 * self.waves(unit, 1.3) + 0.1 * self.waves(unit, 0.5)
-        radii = np.exp(roughness * dents) / np.linalg.norm(unit, self.rng.choice([2, 2, 5]), axis=2)
+        squareness = int(self.rng.choice([2, 2, 5]))
+        radii = np.exp(roughness * dents) / np.linalg.norm(unit, squareness, axis=2)
         self.rings(frame, unit * radii[..., None] * np.asarray(size) / 2)
 
     def sheet(self, frame: Array, grid: Array) -> None:

@@ -135,7 +135,9 @@ def _outdoors(make: Props, houses: int, lane: float) -> tuple[RayCaster, Callabl
     for _ in range(int(make.any(0, 1) * 70)):
         make.tree(on_ground(*beside(lane, 40, 50)))
     for _ in range(rng.integers(8, 60)):
-        make.street_thing(on_ground(*beside(lane, 25, 40), rng.choice([heading, make.any(0, 7)])))
+        make.street_thing(
+            on_ground(*beside(lane, 25, 40), float(rng.choice([heading, make.any(0, 7)])))
+        )
     return RayCaster(make.mesh), on_ground
 
 

@@ -235,7 +235,7 @@ def cues_along(frame: Frame, twist: Array, lining: Lining, wanted: Collection[st
     faces = int(np.count_nonzero(fixtures > 0))
     ribbed = faces > RIBBED * len(surfels)
     if ribbed:  # rather than a vehicle's back
-        ribbed = lining.holds(evenly(surfels[fixtures > 0], 200)).mean() > 0.5
+        ribbed = bool(lining.holds(evenly(surfels[fixtures > 0], 200)).mean() > 0.5)
     shaded = evenly(np.flatnonzero(shade > 0), 14_000)
     if REFLECTIVITY in wanted and len(shaded) >= 2 * Cue.fewest:
         probe = evenly(shaded, 400)

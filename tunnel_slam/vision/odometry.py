@@ -44,7 +44,8 @@ def _credible(found: Resection, cells: Array, situation: Situation, stands: bool
     covered = len(np.unique(cells[found.inliers]))
     if foreseen and situation.known:
         return covered >= FEWEST_CELLS
-    return covered >= SURE_CELLS and found.inliers.mean() > 0.6 and (foreseen or not stands)
+    agreeing = float(found.inliers.mean())
+    return covered >= SURE_CELLS and agreeing > 0.6 and (foreseen or not stands)
 
 
 class CameraOdometry:
