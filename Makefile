@@ -3,21 +3,23 @@ PYTHON ?= $(or $(shell command -v python$(file <.python-version)),python3)
 PEER_PYTHON ?= /usr/bin/python3
 # Installed first and alone, so that pip takes this build and no other.
 TORCH ?= torch
-PIP = -m pip install --quiet --disable-pip-version-check
+PIP = -m pip install --quiet --no-compile --disable-pip-version-check
 # What Open3D and the compiled wheels link against.
 LIBRARIES = libusb-1.0-0 libgl1 libegl1 libx11-6 libudev1 libidn2-0 libgomp1
 
-.PHONY: demo test install robot-env benchmark libraries
+.PHONY: demo test lint install robot-env benchmark libraries browser
 
 demo: install
 	.venv/bin/tunnel-slam demo
 
-test: .venv/testable .venv-ros/ready
-	@command -v chromium >/dev/null || scripts/system_packages.sh chromium
+test:
+	@$(MAKE) --no-print-directory --jobs 3 lint .venv-ros/ready
+	.venv/bin/pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/testable
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
-	.venv/bin/pytest --numprocesses 2 --dist loadfile
 
 install: .venv/ready
 
@@ -35,6 +37,9 @@ libraries:
 	@scripts/system_packages.sh $(LIBRARIES)
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/system_packages.sh python3-venv
 
+browser: libraries
+	@command -v chromium >/dev/null || scripts/system_packages.sh chromium
+
 .venv/ready: setup.py | libraries
 	$(PYTHON) -m venv .venv
 	.venv/bin/python $(PIP) '$(TORCH)'
@@ -45,7 +50,8 @@ libraries:
 	.venv/bin/python $(PIP) --editable '.[test]'
 	touch $@
 
-.venv-ros/ready: test/ros/make_environment.sh | .venv/ready
+# After the browser, since apt-get takes one job at a time.
+.venv-ros/ready: test/ros/make_environment.sh | .venv/ready browser
 	test/ros/make_environment.sh .venv .venv-ros
 	touch $@
 

@@ -1,6 +1,5 @@
 """What the command and the node ask of their process."""
 
-import atexit
 import ctypes
 import gc
 import os
@@ -20,7 +19,6 @@ def tune_for_tracking() -> None:
         os.environ.setdefault(name, "1")
     # The libraries make a million lasting objects. Each full collection would cost a scan's time.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     # By default glibc hands each cloud's memory back to the kernel, and faults it in again.
     if platform.libc_ver()[0] == "glibc":
         for option, value in MALLOC_OPTIONS.items():

@@ -1,5 +1,7 @@
 """The `tunnel-slam` command. Each verb imports its work late, so that `--help` is instant."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -33,6 +35,8 @@ app.command()(train.train)
 def main() -> None:
     if sys.argv[1:2] == ["train"]:  # the one job whose arrays gain from threads
         os.environ.setdefault("OMP_NUM_THREADS", str(min(os.cpu_count() or 1, MOST_THREADS)))
+    else:  # spares a last collection, which the Triton that `train` loads insists on
+        atexit.register(gc.freeze)
     if sys.argv[1:2] in (["run"], ["demo"], ["train"], ["register"], ["align"]):
         tune_for_tracking()
     try:

@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Hashable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from threading import Lock
@@ -43,8 +44,10 @@ class Worker:
                 pickle.dump(request, self._process.stdin, pickle.HIGHEST_PROTOCOL)
                 self._process.stdin.flush()
                 answer = pickle.load(self._process.stdout)
-            except (OSError, EOFError, pickle.UnpicklingError) as error:
+            except (OSError, EOFError, ValueError, pickle.UnpicklingError) as error:
                 answer = WorkerError(f"the registrar's process has stopped ({error!r})")
+                with suppress(OSError):  # or Python would try to send the rest at its exit
+                    self._process.stdin.close()
         if isinstance(answer, TunnelSlamError):
             shared_worker.cache_clear()
             raise answer
