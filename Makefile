@@ -3,7 +3,7 @@ PYTHON ?= $(or $(shell command -v python$(file <.python-version)),python3)
 PEER_PYTHON ?= /usr/bin/python3
 # Installed first and alone, so that pip takes this build and no other.
 TORCH ?= torch
-PIP = -m pip install --quiet --no-compile --disable-pip-version-check
+PIP = -m pip install --quiet --disable-pip-version-check
 # What Open3D and the compiled wheels link against.
 LIBRARIES = libusb-1.0-0 libgl1 libegl1 libx11-6 libudev1 libidn2-0 libgomp1
 
@@ -44,6 +44,7 @@ browser: libraries
 	$(PYTHON) -m venv .venv
 	.venv/bin/python $(PIP) '$(TORCH)'
 	.venv/bin/python $(PIP) --editable .
+	.venv/bin/python -m compileall -q tunnel_slam
 	touch $@
 
 .venv/testable: .venv/ready
