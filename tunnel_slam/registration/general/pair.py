@@ -29,6 +29,7 @@ class Pair:
         self.size = len(self.moving) + len(self.fixed)
         self.sided = source.sided and target.sided
         self.of_object = source.of_object and target.of_object
+        self._holds: dict[bytes, Hold] = {}  # the same rivals are weighed against each method
 
     @property
     def unfit(self) -> str:
@@ -70,7 +71,9 @@ class Pair:
         return Tally.of(self.source, self.target, self.voxel, poses, sample)
 
     def hold(self, pose: Array) -> Hold:
-        return Hold.of(self.moving, self.fixed, self.sided, pose)
+        if (key := pose.tobytes()) not in self._holds:
+            self._holds[key] = Hold.of(self.moving, self.fixed, self.sided, pose)
+        return self._holds[key]
 
     def holds(self, poses: Array) -> Array:
         """For each pose, the facets' worth of surface that resists the freest motion."""

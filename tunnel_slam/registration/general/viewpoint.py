@@ -29,7 +29,7 @@ CONVEX_WORTH = 0.3
 AFAR = 2.0  # times the cloud's radius
 OBJECT = 3.0  # the same; a frame that a room fills is seen from nearer
 CONVEX = 0.1
-FARTHEST = 30.0  # times the cloud's radius
+REVERSE, FARTHEST = 10.0, 30.0  # times the cloud's radius
 
 
 @dataclass(frozen=True)
@@ -131,6 +131,12 @@ def _climbed(
     return places[np.argsort(-merits.max(1), kind="stable")]
 
 
+def _homed(shadows: _Shadows, places: Array, radius: float) -> Array:
+    """The best place near any of these, as a single row."""
+    places = _climbed(shadows, places, [0.08, 0.05, 0.03], 10, 250, radius)
+    return _climbed(shadows, places[:1], [0.03, 0.02, 0.012, 0.008], 12, 600, radius)
+
+
 def _searched(shadows: _Shadows, densest: Array, radius: float) -> Array:
     places = np.concatenate(
         [
@@ -140,14 +146,16 @@ def _searched(shadows: _Shadows, densest: Array, radius: float) -> Array:
     )
     places = places[np.argsort(-shadows.merit(places, 120), kind="stable")[:10]]
     places = _climbed(shadows, places, [0.2, 0.12, 0.08], 8, 120, radius)
-    places = np.concatenate([places[:3], -places[:1]])
-    places = _climbed(shadows, places, [0.08, 0.05, 0.03], 10, 250, radius)
+    best = _homed(shadows, places[:3], radius)
+    distance = np.linalg.norm(best) / radius
+    if distance < AFAR or shadows.hidden(best, SAMPLE)[0] > CLEAN:
+        return best[0]
     # From afar, a view and its reverse cast nearly the same shadows; but objects are mostly convex.
-    afar = np.linalg.norm(places, axis=1) > AFAR * radius
-    if afar[0] and shadows.hidden(places[:1], SAMPLE)[0] < CLEAN:
-        merits = shadows.merit(places, SAMPLE) + CONVEX_WORTH * afar * shadows.convexity(places)
-        places = places[np.argsort(-merits, kind="stable")]
-    return _climbed(shadows, places[:1], [0.03, 0.02, 0.012, 0.008], 12, 600, radius)[0]
+    if shadows.convexity(best)[0] > CONVEX:
+        return best[0]
+    reverses = -best * np.array([[1], [REVERSE / distance]])
+    both = np.concatenate([best, _homed(shadows, reverses, radius)])
+    return both[np.argmax(shadows.merit(both, SAMPLE) + CONVEX_WORTH * shadows.convexity(both))]
 
 
 def find_viewpoint(facets: Facets, points: Array, origin: Array) -> Viewpoint | None:
@@ -167,6 +175,7 @@ def find_viewpoint(facets: Facets, points: Array, origin: Array) -> Viewpoint | 
 
     densest = scaled(np.median(evenly(points, 2003), axis=0))
     place = middle + facets.voxel * _searched(shadows, densest, radius)
+    least_hidden = hidden(place)
     dense = place_by_density(points, place) if afar(place) else None
     if dense is not None and hidden(dense) < hidden(place) + MORE_HIDDEN:
         place = dense
@@ -180,7 +189,7 @@ def find_viewpoint(facets: Facets, points: Array, origin: Array) -> Viewpoint | 
     lined_up = shadows.lined_up(scaled(place)[None], SAMPLE)[0]
     if dense is None and (hidden(place) > MOST_HIDDEN or lined_up < LEAST_LINED_UP):
         return None
-    clean, eye = hidden(place) < CLEAN, scaled(place)
+    clean, eye = min(hidden(place), least_hidden) < CLEAN, scaled(place)
     of_object = bool(
         clean and np.linalg.norm(eye) > OBJECT * radius and shadows.convexity(eye[None])[0] > CONVEX
     )
