@@ -68,7 +68,7 @@ def main():
     parser.add_argument("--parts", type=int, default=20)
     parser.add_argument("--pairs", type=int, default=6, help="of each group, for a part")
     options = parser.parse_args()
-    seeds = range(FIRST_SEED, FIRST_SEED + options.parts)
+    seeds = range(FIRST_SEED + 100, FIRST_SEED + 100 + options.parts)
     rows = in_parallel(partial(measure, options.variants, options.pairs), seeds)
     verdicts = "accepted", "wrong and accepted", "of them flipped"
     print_header("method", "views", "recall", "RRE (°)", "RTE (mm)", *verdicts, "s a pair")

@@ -9,6 +9,7 @@ from tunnel_slam import register
 from tunnel_slam.errors import InputError
 from tunnel_slam.formats.clouds import read_cloud
 from tunnel_slam.geometry import apply, invert
+from tunnel_slam.registration.cloud import Cloud
 from tunnel_slam.simulation.parts import ANGLES, part_mesh, part_views
 from tunnel_slam.simulation.scenes import scene_scans
 
@@ -48,6 +49,11 @@ def test_a_cast_part_is_registered_from_the_next_view_and_never_flipped(seed):
         found = register(source, target)
         assert found.accepted or turns > 1
         assert not found.accepted or close(found.transform, invert(here) @ there, 0.02, 5)
+
+
+def test_a_view_from_afar_is_known_as_an_object_in_any_pose(data):
+    points = read_cloud(data / "pairs" / "dragon" / "11.laz")[:, :3].astype(float)
+    assert all(Cloud.of(apply(any_pose(seed, 1), points)).of_object for seed in range(6))
 
 
 @pytest.mark.parametrize("suffix", [".STL", ".ply"])

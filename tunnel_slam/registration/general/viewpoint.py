@@ -146,16 +146,18 @@ def _searched(shadows: _Shadows, densest: Array, radius: float) -> Array:
     )
     places = places[np.argsort(-shadows.merit(places, 120), kind="stable")[:10]]
     places = _climbed(shadows, places, [0.2, 0.12, 0.08], 8, 120, radius)
-    best = _homed(shadows, places[:3], radius)
-    distance = np.linalg.norm(best) / radius
-    if distance < AFAR or shadows.hidden(best, SAMPLE)[0] > CLEAN:
+    outside = (np.linalg.norm(places, axis=1) > OBJECT * radius) & (
+        shadows.convexity(places) > CONVEX
+    )
+    best = _homed(shadows, np.concatenate([places[:3], places[3:][outside[3:]][:2]]), radius)
+    if shadows.hidden(best, SAMPLE)[0] > CLEAN or shadows.convexity(best)[0] > CONVEX:
         return best[0]
     # From afar, a view and its reverse cast nearly the same shadows; but objects are mostly convex.
-    if shadows.convexity(best)[0] > CONVEX:
-        return best[0]
+    distance = max(float(np.linalg.norm(best)) / radius, 1e-9)
     reverses = -best * np.array([[1], [REVERSE / distance]])
     both = np.concatenate([best, _homed(shadows, reverses, radius)])
-    return both[np.argmax(shadows.merit(both, SAMPLE) + CONVEX_WORTH * shadows.convexity(both))]
+    worth = CONVEX_WORTH * (distance > AFAR)
+    return both[np.argmax(shadows.merit(both, SAMPLE) + worth * shadows.convexity(both))]
 
 
 def find_viewpoint(facets: Facets, points: Array, origin: Array) -> Viewpoint | None:
@@ -189,8 +191,9 @@ def find_viewpoint(facets: Facets, points: Array, origin: Array) -> Viewpoint | 
     lined_up = shadows.lined_up(scaled(place)[None], SAMPLE)[0]
     if dense is None and (hidden(place) > MOST_HIDDEN or lined_up < LEAST_LINED_UP):
         return None
-    clean, eye = min(hidden(place), least_hidden) < CLEAN, scaled(place)
-    of_object = bool(
-        clean and np.linalg.norm(eye) > OBJECT * radius and shadows.convexity(eye[None])[0] > CONVEX
-    )
+    clean = min(hidden(place), least_hidden) < CLEAN
+    distance = np.linalg.norm(scaled(place)) / radius
+    # The nearer the sensor, the more plainly convex: a corner of a room also fills a frame.
+    least = CONVEX * max((OBJECT - 1) / max(distance - 1, 1e-9), 1)
+    of_object = bool(clean and afar(place) and shadows.convexity(scaled(place)[None])[0] > least)
     return Viewpoint(place, hidden(place), of_object or (clean and not afar(place)), of_object)
