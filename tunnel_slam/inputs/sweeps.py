@@ -18,6 +18,7 @@ class SweepDecoder:
         self._prepare = Preparer()
         self._stamps: deque[int] = deque(maxlen=9)
         self._times = "given"
+        self.duration_ns = 0  # from the last cloud's stamp to its end
 
     def _sweep_seconds(self) -> float:
         """LiDARs spin at 10 or 20 Hz. A longer interval means that scans were left out."""
@@ -36,17 +37,12 @@ class SweepDecoder:
             height, width = scan.points.shape[:2]
             times = np.arange(width, dtype=np.float32) * (self._sweep_seconds() / width)
             scan, self._times = replace(scan, times=np.tile(times, (height, 1))), "from the columns"
-        self._last = scan
+        self._last, self.duration_ns = scan, scan.end_ns - scan.stamp_ns
         return replace(prepared, scan=scan)
 
     @property
     def has_reflectivity(self) -> bool:
         return self._last is None or self._last.reflectivity is not None
-
-    @property
-    def duration_ns(self) -> int:
-        """From the last cloud's stamp to its end."""
-        return self._last.end_ns - self._last.stamp_ns if self._last else 0
 
     def describe(self) -> str:
         if (scan := self._last) is None:

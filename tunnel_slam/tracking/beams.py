@@ -3,9 +3,25 @@
 import numpy as np
 
 from tunnel_slam.geometry import Array
+from tunnel_slam.pointops import kernel
 from tunnel_slam.sensors import Scan
 
 FEWEST_BEAMS, FEWEST_COLUMNS = 32, 360
+
+
+@kernel
+def _rolled(rows: Array, shifts: Array) -> Array:
+    """As `np.roll` of each row by its own shift, in one pass and without the GIL."""
+    rolled, width = np.empty_like(rows), rows.shape[1]
+    for row in range(len(rows)):
+        shift = shifts[row] % width
+        head, tail = rows[row, : width - shift], rows[row, width - shift :]
+        front, back = rolled[row, :shift], rolled[row, shift:]
+        for k in range(len(tail)):
+            front[k] = tail[k]
+        for k in range(len(head)):
+            back[k] = head[k]
+    return rolled
 
 
 class BeamLayout:
@@ -55,8 +71,9 @@ class BeamLayout:
             return scan
 
         def rolled(image: Array) -> Array:
-            return np.stack(
-                [np.roll(row, shift, 0) for row, shift in zip(image, self.shifts, strict=True)]
+            rows = image.reshape(len(image), -1)
+            return _rolled(rows, self.shifts * (rows.shape[1] // image.shape[1])).reshape(
+                image.shape
             )
 
         extras = (
