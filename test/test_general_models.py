@@ -60,7 +60,8 @@ def test_each_model_alone_registers_real_scans_5_m_apart(data, method):
     for first in range(40, 880, 170):
         apart = np.linalg.norm(poses[first:, :3, 3] - poses[first, :3, 3], axis=1)
         second, turn = first + np.argmax(apart > 4.7), from_vector(np.eye(6)[2] * first)
-        found = guess(registrar, apply(turn, read_cloud(files[second])), read_cloud(files[first]))
+        source, target = (read_cloud(files[index])[:, :3] for index in (second, first))
+        found = guess(registrar, apply(turn, source), target)
         right.append(close(found @ turn, invert(poses[first]) @ poses[second], 1, 5))
     assert np.mean(right) >= 0.8
 

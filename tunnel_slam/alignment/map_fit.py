@@ -11,25 +11,27 @@ from tunnel_slam.pointops import evenly
 
 SAMPLES = 700
 RADIUS = 6  # voxels within which a surfel finds its counterpart; scan lines lie far apart
+# Points that face a motion. Below `FRAIL`, they may be no more than the sides of a few windows.
+FREE, FRAIL = FEWEST_HOLDING / 4, 8 * FEWEST_HOLDING
 SIZEABLE = 0.05  # of a scan's surfels
 
 
 def fit(
     scan: Surfels, target: Surfels, start: Array, prior: Array, reach: float
-) -> tuple[Array, int]:
-    """target_from_scan, and how many of its six motions nothing holds. Those are the `prior`'s."""
-    pose, rows, free = start, scan.shuffled[:SAMPLES], np.ones(6, bool)
+) -> tuple[Array, Array]:
+    """target_from_scan, and what holds each of six motions. The free ones are the `prior`'s."""
+    pose, rows, values = start, scan.shuffled[:SAMPLES], np.zeros(6)
     for scale in narrowing(reach, target.tolerance):
         radius = max(RADIUS * target.voxel, 1.5 * scale)
         placed, ends = moved(pose, rows)[None], moved(pose, scan.ends)[None]
         shared = contacts(placed, ends, target, scale, radius)
         (values,), (motions,) = shared.modes()
-        free = values < FEWEST_HOLDING / 4
+        free = values < FREE
         motions_here = adjoint(invert(pose)) @ motions  # a finite turn must be about the scan
         back = np.linalg.solve(motions_here, to_vector(invert(pose) @ prior))
         amounts = np.where(free, back, shared.pull[0] @ motions / np.maximum(values, 1e-9))
         pose = pose @ from_vector(motions_here @ amounts)
-    return pose, int(free.sum())
+    return pose, values
 
 
 def excess(normals: Array, weights: Array) -> float:

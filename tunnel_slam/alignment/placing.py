@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tunnel_slam.alignment.corners import corner_error, corners_of
-from tunnel_slam.alignment.map_fit import Agreement, fit
+from tunnel_slam.alignment.map_fit import FRAIL, FREE, Agreement, fit
 from tunnel_slam.alignment.scans import middle_of
 from tunnel_slam.alignment.slides import best_slide
 from tunnel_slam.alignment.surfels import Surfels
@@ -21,6 +21,7 @@ REACHES = (1.5, 6.0)  # metres; the second is tried if the first fails
 FARTHEST = (8.0, np.radians(20))  # from the foreseen pose
 SURPRISING = (1.5, np.radians(4))
 LEAST_OVERLAP = 0.15
+UNTESTED = np.full(6, np.inf)  # the hold of a pose that was not fitted
 FEWEST_CORNERS = 10  # surfels; the mean of fewer is noise
 
 
@@ -56,6 +57,7 @@ class Attempt:
     pose: Array  # map from surfels
     free: int = 0  # motions that nothing holds
     reason: str = ""  # why it is discarded
+    frail: bool = False  # so little holds a motion that a false match could decide it
     novel: bool = False
     surprising: bool = False  # it is far from the foreseen pose
     before: float = np.nan  # the corner metric
@@ -85,8 +87,8 @@ def _objection(tried: Attempt, agreement: Agreement, expected: Expectation) -> s
     """What the corner metric cannot see, since it only holds near the true pose."""
     if np.greater(separation(tried.pose, expected.pose), FARTHEST).any():
         return "the pose found is too far from the pre-alignment"
-    if tried.free and tried.surprising:
-        return "nothing keeps it from sliding, and its pre-alignment proves wrong"
+    if tried.frail and tried.surprising:
+        return "too little keeps it from sliding, and it fits far from its pre-alignment"
     if agreement.overlap < LEAST_OVERLAP:
         return "it overlaps the map too little"
     if agreement.contradicts:
@@ -109,9 +111,10 @@ class _Trial:
         self._corners = corners_of(scan.surfels)
         self._before = corner_error(self._corners, rigid(None, scan.middle), target, metric)
 
-    def judged(self, pose: Array, free: int = 0, contested: bool = False) -> Attempt:
+    def judged(self, pose: Array, holds: Array = UNTESTED, contested: bool = False) -> Attempt:
         before, after = self._before, corner_error(self._corners, pose, self._target, self._metric)
-        tried = Attempt(self._scan, pose, free, before=before, after=after)
+        free, frail = int((holds < FREE).sum()), bool(holds.min() < FRAIL)
+        tried = Attempt(self._scan, pose, free, frail=frail, before=before, after=after)
         if self._metric == "literal":
             return replace(tried, reason="" if after < before else "the corner error does not fall")
         agreement = Agreement.of(self._scan.surfels, self._target, pose)
@@ -125,12 +128,12 @@ class _Trial:
 
     def fitted(self, start: Array, reach: float) -> Attempt:
         scan, target, expected = self._scan.surfels, self._target, self._expected
-        pose, free = fit(scan, target, start, expected.pose, reach)
+        pose, holds = fit(scan, target, start, expected.pose, reach)
         spread = np.inf if expected.surprised_by(pose) else expected.spread
         slid, contested = best_slide(scan, target, pose, expected.pose, spread)
         if slid is not None:
-            pose, free = fit(scan, target, slid, expected.pose, target.voxel / 2)
-        return self.judged(pose, free, contested)
+            pose, holds = fit(scan, target, slid, expected.pose, target.voxel / 2)
+        return self.judged(pose, holds, contested)
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ def _grown(flight: _Flight, placer: Placer, stride: int, progress: Progress) -> 
     cured = placer.metric == "cured"
     while waiting:
         tried = walk.attempt(index := waiting[-1])
-        doubtful = tried.reason or tried.novel or tried.surprising
+        doubtful = tried.reason or tried.novel or tried.surprising or tried.frail
         if cured and placer.refine and doubtful and index > last + 1:
             waiting.append((last + index) // 2)
             continue
