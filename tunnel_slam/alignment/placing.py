@@ -132,7 +132,9 @@ class _Trial:
         spread = np.inf if expected.surprised_by(pose) else expected.spread
         slid, contested = best_slide(scan, target, pose, expected.pose, spread)
         if slid is not None:
-            pose, holds = fit(scan, target, slid, expected.pose, target.voxel / 2)
+            # Votes are coarse, and take a pilaster's far side for its near one. The fit is not.
+            other = fit(scan, target, slid, expected.pose, target.voxel / 2)
+            pose, holds = other if other[1].min() > holds.min() else (pose, holds)
         return self.judged(pose, holds, contested)
 
 
