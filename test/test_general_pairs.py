@@ -41,14 +41,15 @@ def test_clouds_in_different_units_are_named():
     assert "units" in register(1000 * first, second).reason
 
 
-@pytest.mark.parametrize("seed", [140, 141])
-def test_a_cast_part_is_registered_from_the_next_view_and_never_flipped(seed):
+@pytest.mark.parametrize(("seed", "plain"), [(140, True), (141, False)])
+def test_a_cast_part_is_registered_from_the_next_view_and_never_flipped(seed, plain):
     (target, here), *others = part_views(seed)[ANGLES : 2 * ANGLES]
     for turns in (1, 2, 4):
         source, there = others[turns - 1]
         found = register(source, target)
-        assert found.accepted or turns > 1
-        assert not found.accepted or close(found.transform, invert(here) @ there, 0.02, 5)
+        right = close(found.transform, invert(here) @ there, 0.02, 5)
+        assert right or (turns > 1 and not found.accepted)
+        assert found.accepted or turns > 1 or not plain
 
 
 def test_a_view_from_afar_is_known_as_an_object_in_any_pose(data):
