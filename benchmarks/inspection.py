@@ -8,10 +8,10 @@ import numpy as np
 from common import FIRST_SEED, print_header, print_row
 
 from tunnel_slam import Slam, locate
-from tunnel_slam.formats.run_folder import RunFolder
 from tunnel_slam.geometry import apply
 from tunnel_slam.inspection.centre_line import CentreLine, clock_of
 from tunnel_slam.process import tune_for_tracking
+from tunnel_slam.run_folder import RunFolder
 from tunnel_slam.simulation.drive import Drive
 from tunnel_slam.simulation.motion import DriveSpec
 from tunnel_slam.simulation.nuisances import Nuisances

@@ -11,7 +11,7 @@ import numpy as np
 from common import FIRST_SEED, in_parallel, print_header, print_row
 
 from tunnel_slam import Scan, Settings, Slam
-from tunnel_slam.formats.run_folder import RunFolder
+from tunnel_slam.run_folder import RunFolder
 from tunnel_slam.simulation.drive import Drive
 from tunnel_slam.simulation.motion import DriveSpec
 from tunnel_slam.simulation.scenarios import NO_STAINS

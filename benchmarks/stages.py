@@ -23,7 +23,7 @@ STAGES = {
     ("registrar", "the model, in its process"): "registration.worker:Worker.guesses",
     ("registrar", "verify"): "registration.keyframe_links:_verified",
     ("at the end", "optimise"): "slam:Slam.finish",
-    ("at the end", "write"): "formats.run_folder:RunFolder.write",
+    ("at the end", "write"): "run_folder:RunFolder.write",
 }
 
 

@@ -17,9 +17,9 @@ from tunnel_slam.evaluation.score import score
 from tunnel_slam.formats.bag_writer import BagWriter
 from tunnel_slam.formats.clouds import read_cloud
 from tunnel_slam.formats.maps import read_map
-from tunnel_slam.formats.run_folder import JOURNAL, read_run
 from tunnel_slam.formats.stations import PrismTrack
 from tunnel_slam.formats.trajectories import read_trajectory
+from tunnel_slam.run_folder import JOURNAL, read_run
 from tunnel_slam.settings import load_settings
 from tunnel_slam.simulation.building import Building
 

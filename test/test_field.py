@@ -15,12 +15,12 @@ from helpers import assert_one_line, play
 from tunnel_slam import Rig, Settings, run_recording
 from tunnel_slam.errors import InputError, SettingsError
 from tunnel_slam.formats.image_poses import read_images
-from tunnel_slam.formats.run_folder import JOURNAL
 from tunnel_slam.formats.static_tf import StaticTree
 from tunnel_slam.formats.trajectories import read_trajectory
 from tunnel_slam.geometry import rigid, rotation_exp, to_quaternion
 from tunnel_slam.inputs.checkup import examine
 from tunnel_slam.inputs.intake import Intake
+from tunnel_slam.run_folder import JOURNAL
 from tunnel_slam.simulation.drive import START_NS, Drive
 from tunnel_slam.simulation.motion import DriveSpec
 from tunnel_slam.simulation.scenarios import CAMERA_ONLY, Scenario

@@ -12,12 +12,12 @@ from playwright.sync_api import sync_playwright
 
 from tunnel_slam import Image, Scan, Settings, Slam, TunnelSlamError, locate
 from tunnel_slam.evaluation.report import render_report
-from tunnel_slam.formats.run_folder import RunFolder, read_run
 from tunnel_slam.geometry import apply, invert, rigid, separation, yaw_rotation
 from tunnel_slam.inspection.alignment import centre_line_of_saved, chainage_of, find_centre_line
 from tunnel_slam.inspection.lining import unroll
 from tunnel_slam.inspection.spots import spot_at
-from tunnel_slam.mapping.keyframe_map import KeyframeMap, Submap
+from tunnel_slam.keyframe_map import KeyframeMap, Submap
+from tunnel_slam.run_folder import RunFolder, read_run
 from tunnel_slam.simulation.drive import Drive
 from tunnel_slam.simulation.lidar import Lidar
 from tunnel_slam.simulation.motion import DriveSpec

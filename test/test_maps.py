@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tunnel_slam import keyframe_map
 from tunnel_slam.errors import InputError
 from tunnel_slam.formats import maps
 from tunnel_slam.geometry import from_vector
-from tunnel_slam.mapping import keyframe_map
-from tunnel_slam.mapping.keyframe_map import KeyframeMap, Submap
+from tunnel_slam.keyframe_map import KeyframeMap, Submap
 
 STORED = Path(__file__).parent / "stored"
 STAMP_NS = 1_750_000_000_250_000_000

@@ -15,7 +15,7 @@ from tunnel_slam.formats.fixes import PrismTrack
 from tunnel_slam.formats.maps import read_map, write_map
 from tunnel_slam.formats.trajectories import read_trajectory
 from tunnel_slam.geometry import apply, procrustes, rigid
-from tunnel_slam.mapping.keyframe_map import KeyframeMap
+from tunnel_slam.keyframe_map import KeyframeMap
 from tunnel_slam.sensors import Trajectory
 from tunnel_slam.simulation.drive import Drive
 from tunnel_slam.simulation.motion import DriveSpec

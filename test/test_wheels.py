@@ -12,8 +12,8 @@ from tunnel_slam import Settings, WheelSample, run_recording
 from tunnel_slam.formats.bag_writer import BagWriter
 from tunnel_slam.formats.bags import Bag
 from tunnel_slam.formats.messages import WheelDecoder
-from tunnel_slam.formats.topics import input_topics
 from tunnel_slam.formats.trajectories import read_trajectory
+from tunnel_slam.inputs.topics import input_topics
 from tunnel_slam.sensors import Scan
 from tunnel_slam.simulation.drive import START_NS
 from tunnel_slam.simulation.motion import DriveSpec

@@ -13,10 +13,10 @@ from tunnel_slam.evaluation.report import Run
 from tunnel_slam.formats.bags import Bag, bag_parts
 from tunnel_slam.formats.fixes import PrismTrack
 from tunnel_slam.formats.maps import map_folder, read_map_to_localise_in
-from tunnel_slam.formats.run_folder import RunFolder
 from tunnel_slam.inputs.replay import replay
 from tunnel_slam.progress import Progress, silent
 from tunnel_slam.results import Result
+from tunnel_slam.run_folder import RunFolder
 from tunnel_slam.settings import Settings
 from tunnel_slam.slam import Slam
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tunnel_slam.geometry import Array
-from tunnel_slam.mapping.keyframe_map import KeyframeMap
+from tunnel_slam.keyframe_map import KeyframeMap
 from tunnel_slam.sensors import Camera, Trajectory
 
 CUES = ("geometry", "reflectivity", "camera", "wheels")
@@ -50,6 +50,16 @@ class PlacedImages:
     camera: Camera
     size: tuple[int, int]  # width and height
     sigmas: Array  # of the mounting's turn (3, radians) and shift (3, metres), and of a time (s)
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    trajectory: Trajectory  # of the base, for the scans that are localised
+    localised: Array
+    chainage: Array
+    map: KeyframeMap
+    control: dict[str, Any] | None
+    warnings: list[str]
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,10 @@ from tunnel_slam.graph.smoother import Smoother
 from tunnel_slam.graph.standstill import Standstill
 from tunnel_slam.graph.wheels import Wheels
 from tunnel_slam.inspection.images import ImageLog
+from tunnel_slam.keyframe_map import KeyframeMap
 from tunnel_slam.logbook import Evidence, Logbook
 from tunnel_slam.mapping.atlas import SURE, Atlas
 from tunnel_slam.mapping.conclusion import conclude
-from tunnel_slam.mapping.keyframe_map import KeyframeMap
 from tunnel_slam.mapping.places import Place
 from tunnel_slam.registration.keyframe_links import KeyframeLinks
 from tunnel_slam.results import Estimate, Result

@@ -29,9 +29,9 @@ def align(
     """Bring many scans into one frame. Exit status 3: an unordered scan fits nowhere."""
     with bars("aligning", "writing") as (aligning, writing):
         from tunnel_slam.alignment import aligning as library
+        from tunnel_slam.alignment.folder import AlignmentFolder
         from tunnel_slam.alignment.report import Report
         from tunnel_slam.alignment.scans import Scans
-        from tunnel_slam.formats.alignment_folder import AlignmentFolder
         from tunnel_slam.formats.trajectories import read_poses
 
         scans = Scans(files)

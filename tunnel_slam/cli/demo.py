@@ -16,10 +16,10 @@ def demo(
     from tunnel_slam.evaluation.report import render_report
     from tunnel_slam.evaluation.score import describe, score
     from tunnel_slam.formats.atomic import write_text
-    from tunnel_slam.formats.run_folder import RunFolder
     from tunnel_slam.formats.stations import read_prism_track
     from tunnel_slam.formats.trajectories import read_trajectory
     from tunnel_slam.offline import run_recording
+    from tunnel_slam.run_folder import RunFolder
     from tunnel_slam.simulation.drive import Drive
     from tunnel_slam.simulation.motion import DriveSpec
     from tunnel_slam.simulation.tunnel import coripe_like

@@ -28,7 +28,7 @@ def _base_frame(estimate: Path) -> str:
 def _page(scores: dict[str, "Score"], first: Path) -> str:
     from tunnel_slam.evaluation.comparison import render_comparison
     from tunnel_slam.evaluation.report import render_report
-    from tunnel_slam.formats.run_folder import read_run
+    from tunnel_slam.run_folder import read_run
 
     if len(scores) > 1:
         return render_comparison(scores)

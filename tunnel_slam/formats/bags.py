@@ -138,3 +138,16 @@ class Bag:
             for frame, sensor_from_frame in driver.mountings.items():
                 tree.join(SENSOR_FRAME, frame, sensor_from_frame)
         return tree
+
+
+def choose(bag: Bag, what: str, candidates: list[str], asked: str, how: str) -> str:
+    """The topic asked for, or the only candidate, or "" if there is none."""
+    listing = ", ".join(candidates) or "none"
+    if asked:
+        for topic in candidates:
+            if topic.strip("/") == asked.strip("/"):
+                return topic
+        raise InputError(f"{bag.path} has no {what} topic {asked}; it has: {listing}")
+    if len(candidates) > 1:
+        raise InputError(f"{bag.path} has several {what} topics ({listing}); choose one with {how}")
+    return candidates[0] if candidates else ""

@@ -14,7 +14,7 @@ from tunnel_slam.errors import InputError
 from tunnel_slam.formats.atomic import atomic, write_text
 from tunnel_slam.formats.text import read_text
 from tunnel_slam.geometry import Array
-from tunnel_slam.mapping.keyframe_map import KeyframeMap, Submap
+from tunnel_slam.keyframe_map import KeyframeMap, Submap
 
 FORMAT_VERSION = 2
 INDEX = "map.json"

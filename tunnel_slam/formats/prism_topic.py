@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from tunnel_slam.errors import InputError
-from tunnel_slam.formats.bags import Bag
+from tunnel_slam.formats.bags import Bag, choose
 from tunnel_slam.formats.fixes import PrismTrack, track_of
 from tunnel_slam.formats.messages import stamp_of, xyz
 from tunnel_slam.formats.times import NO_TIME, Times
-from tunnel_slam.formats.topics import choose
 from tunnel_slam.geometry import Array
 from tunnel_slam.sensors import SECOND_NS
 

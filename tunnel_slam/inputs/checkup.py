@@ -9,11 +9,11 @@ from pathlib import Path
 from tunnel_slam.errors import InputError
 from tunnel_slam.formats.bags import Bag
 from tunnel_slam.formats.clouds import read_cloud
-from tunnel_slam.formats.topics import input_topics
 from tunnel_slam.inputs.intake import Intake
 from tunnel_slam.inputs.inventory import cues, inventory, suspicions
 from tunnel_slam.inputs.recording import arrivals, scans_in
 from tunnel_slam.inputs.timing import SENSORS, Timing
+from tunnel_slam.inputs.topics import input_topics
 from tunnel_slam.sensors import SECOND_NS, Rig
 from tunnel_slam.settings import Settings, Topics
 

@@ -14,11 +14,11 @@ from tunnel_slam.errors import InputError
 from tunnel_slam.formats.bags import Bag
 from tunnel_slam.formats.clouds import read_cloud
 from tunnel_slam.formats.fixes import PrismTrack
-from tunnel_slam.formats.topics import input_topics
 from tunnel_slam.inputs.clock import RECENT
 from tunnel_slam.inputs.feed import Feed
 from tunnel_slam.inputs.intake import Arrival
 from tunnel_slam.inputs.recording import arrivals, scans_in
+from tunnel_slam.inputs.topics import input_topics
 from tunnel_slam.results import Estimate, Result
 from tunnel_slam.sensors import SECOND_NS, Scan
 from tunnel_slam.settings import Topics

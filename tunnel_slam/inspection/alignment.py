@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tunnel_slam.geometry import Array, apply, invert
 from tunnel_slam.inspection.centre_line import CentreLine
-from tunnel_slam.mapping.keyframe_map import KeyframeMap, Submap
+from tunnel_slam.keyframe_map import KeyframeMap, Submap
 from tunnel_slam.pointops import Planes, evenly, voxel_labels
 from tunnel_slam.registration.tube import Tube, axis_frame, long_and_closed
 from tunnel_slam.results import chainage as along_route
@@ -34,7 +34,6 @@ class _Section:
     centre: Array
     axis: Array
     turn: Array  # of the axis, a metre
-    half_width: float
 
 
 def _section(submap: Submap, pose: Array) -> _Section | None:
@@ -65,7 +64,7 @@ def _section(submap: Submap, pose: Array) -> _Section | None:
     height = np.quantile(straight[distances < 2 * SIGHT] @ up, [0.01, 0.995]).mean()
     centre = apply(invert(tube.tube_from_cloud), sides.mean() * left + height * up)
     turn = tube.curvature * tube.tube_from_cloud[1, :3]
-    return _Section(centre + pose[:3, 3], tube.axis, turn, float(np.ptp(sides)) / 2)
+    return _Section(centre + pose[:3, 3], tube.axis, turn)
 
 
 def _spaced(keyframes: KeyframeMap) -> list[int]:

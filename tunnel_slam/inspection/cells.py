@@ -8,7 +8,7 @@ import numpy as np
 
 from tunnel_slam.geometry import Array, apply
 from tunnel_slam.inspection.centre_line import CentreLine, clock_of
-from tunnel_slam.mapping.keyframe_map import KeyframeMap
+from tunnel_slam.keyframe_map import KeyframeMap
 from tunnel_slam.pointops import evenly, kernel, log_reflectivity, turns
 from tunnel_slam.registration.cross_section import DIRECTIONS, outline
 

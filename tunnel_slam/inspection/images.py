@@ -4,8 +4,7 @@ import numpy as np
 
 from tunnel_slam.geometry import Array, from_vector, invert, rigid, rotation_exp, to_vector
 from tunnel_slam.inspection.centre_line import CentreLine
-from tunnel_slam.mapping.conclusion import Conclusion
-from tunnel_slam.results import PlacedImages
+from tunnel_slam.results import Conclusion, PlacedImages
 from tunnel_slam.sensors import SECOND_NS, Image, Rig, Trajectory
 from tunnel_slam.tracking.deskew import KNOTS
 from tunnel_slam.tracking.keyframe import Sweep

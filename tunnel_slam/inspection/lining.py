@@ -10,7 +10,7 @@ from tunnel_slam.geometry import Array
 from tunnel_slam.inspection.cells import CELL, Grid, Unroller, columns_for, surface_of
 from tunnel_slam.inspection.centre_line import CentreLine
 from tunnel_slam.inspection.relief import LEAST_SIGMAS, change_of, deviation_of
-from tunnel_slam.mapping.keyframe_map import KeyframeMap
+from tunnel_slam.keyframe_map import KeyframeMap
 
 SHEET = 1000  # rows that are worked on, and drawn, at a time
 MARGIN = 4.0  # metres past the ends of the drive

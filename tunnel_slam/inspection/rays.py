@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tunnel_slam.geometry import Array
-from tunnel_slam.mapping.keyframe_map import KeyframeMap
+from tunnel_slam.keyframe_map import KeyframeMap
 from tunnel_slam.pointops import Neighbours, Planes
 
 NEAREST, FARTHEST, STEP = 0.5, 50.0, 0.02  # metres along a ray

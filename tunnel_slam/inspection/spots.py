@@ -8,7 +8,7 @@ from tunnel_slam.errors import InputError
 from tunnel_slam.geometry import Array, apply, skew
 from tunnel_slam.inspection.centre_line import CentreLine, clock_of
 from tunnel_slam.inspection.rays import FARTHEST, Corridor
-from tunnel_slam.mapping.keyframe_map import KeyframeMap
+from tunnel_slam.keyframe_map import KeyframeMap
 from tunnel_slam.results import PlacedImages
 from tunnel_slam.sensors import SECOND_NS, Camera
 from tunnel_slam.vision.features import pixels_of, rays_of

@@ -12,7 +12,7 @@ from tunnel_slam.geometry import Array, invert, separation
 from tunnel_slam.graph.drift import Drift
 from tunnel_slam.graph.pose_graph import Chain, Fix, solve
 from tunnel_slam.graph.smoother import Smoother
-from tunnel_slam.mapping.keyframe_map import KeyframeMap, Submap
+from tunnel_slam.keyframe_map import KeyframeMap, Submap
 from tunnel_slam.mapping.places import Registrar
 from tunnel_slam.mapping.revisits import Anchor, Localiser, Loops, Revisits, Step
 from tunnel_slam.results import Estimate

@@ -1,8 +1,7 @@
 """The end of a run: its poses and keyframes, in the frame that they are reported in."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,21 +10,11 @@ from tunnel_slam.formats.fixes import PrismTrack
 from tunnel_slam.geometry import Array, invert, rigid, yaw_rotation
 from tunnel_slam.inspection.alignment import centre_line_of_saved, chainage_of, find_centre_line
 from tunnel_slam.mapping.atlas import Atlas
-from tunnel_slam.mapping.keyframe_map import KeyframeMap
+from tunnel_slam.results import Conclusion
 from tunnel_slam.sensors import Trajectory
 from tunnel_slam.settings import Chainage
 
 UNUSED_CONTROL = "the results are not georeferenced"
-
-
-@dataclass(frozen=True)
-class Conclusion:
-    trajectory: Trajectory  # of the base, for the scans that are localised
-    localised: Array
-    chainage: Array
-    map: KeyframeMap
-    control: dict[str, Any] | None
-    warnings: list[str]
 
 
 def _at_origin(first: Array) -> Array:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tunnel_slam.geometry import Array, apply, invert, rigid, rotation_exp, yaw_rotation
-from tunnel_slam.mapping.keyframe_map import KeyframeMap
+from tunnel_slam.keyframe_map import KeyframeMap
 from tunnel_slam.pointops import evenly, label_means, turns
 from tunnel_slam.registration.lighting import wall_shade
 from tunnel_slam.registration.tube import Tube, axis_frame

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tunnel_slam.geometry import Array, invert, separation
-from tunnel_slam.mapping.keyframe_map import KeyframeMap
+from tunnel_slam.keyframe_map import KeyframeMap
 from tunnel_slam.registration.tube import Tube
 from tunnel_slam.registration.verifier import verify
 from tunnel_slam.tracking.solver import align

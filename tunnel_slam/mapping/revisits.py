@@ -16,8 +16,8 @@ import numpy as np
 from tunnel_slam.geometry import Array, invert, rigid, separation
 from tunnel_slam.graph.drift import IN_THE_OPEN, IN_TUNNEL
 from tunnel_slam.graph.pose_graph import Chain, Tie, solve
+from tunnel_slam.keyframe_map import KeyframeMap, Submap
 from tunnel_slam.mapping.fingerprints import Fingerprints, Likeness
-from tunnel_slam.mapping.keyframe_map import KeyframeMap, Submap
 from tunnel_slam.mapping.places import Match, Place, Registrar, followed, registered
 
 AGREEING = 3  # keyframes

@@ -10,10 +10,10 @@ from pathlib import Path
 from tunnel_slam.errors import OutputError
 from tunnel_slam.formats.atomic import writing
 from tunnel_slam.formats.maps import MapWriter
-from tunnel_slam.formats.run_folder import RunFolder
 from tunnel_slam.inputs.feed import Feed
-from tunnel_slam.mapping.keyframe_map import KeyframeMap
+from tunnel_slam.keyframe_map import KeyframeMap
 from tunnel_slam.results import Estimate
+from tunnel_slam.run_folder import RunFolder
 
 SAVE_PERIOD = 10.0  # seconds
 

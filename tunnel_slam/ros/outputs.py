@@ -12,7 +12,7 @@ from visualization_msgs.msg import Marker
 
 from tunnel_slam.geometry import apply, invert
 from tunnel_slam.inputs.feed import Feed
-from tunnel_slam.mapping.keyframe_map import KeyframeMap
+from tunnel_slam.keyframe_map import KeyframeMap
 from tunnel_slam.pointops import evenly
 from tunnel_slam.results import Estimate
 from tunnel_slam.ros import conversions

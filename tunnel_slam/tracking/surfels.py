@@ -8,7 +8,7 @@ from typing import Protocol
 
 from tunnel_slam.geometry import Array
 
-POSITION, NORMAL, GRADIENT = 0, 3, 6  # the first of three columns each
+NORMAL, GRADIENT = 3, 6  # the first of three columns each; the position comes before
 SHADE = 9  # log reflectivity; GRADIENT is the slope of its high-pass along the surface, per metre
 THICKNESS = 10  # RMS distance of the patch's points from its plane
 COLUMNS = 11

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from tunnel_slam.errors import InputError
-from tunnel_slam.formats.bags import Bag
+from tunnel_slam.formats.bags import Bag, choose
 from tunnel_slam.formats.config import info_beside
 from tunnel_slam.formats.messages import frame_of
 from tunnel_slam.settings import Settings, Topics
@@ -18,19 +18,6 @@ NOT_WHEELS = re.compile(
     "|(?<![a-z])(gt|[lv]io|vo|ins)(?![a-z])",
     re.IGNORECASE,
 )
-
-
-def choose(bag: Bag, what: str, candidates: list[str], asked: str, how: str) -> str:
-    """The topic asked for, or the only candidate, or "" if there is none."""
-    listing = ", ".join(candidates) or "none"
-    if asked:
-        for topic in candidates:
-            if topic.strip("/") == asked.strip("/"):
-                return topic
-        raise InputError(f"{bag.path} has no {what} topic {asked}; it has: {listing}")
-    if len(candidates) > 1:
-        raise InputError(f"{bag.path} has several {what} topics ({listing}); choose one with {how}")
-    return candidates[0] if candidates else ""
 
 
 def _choose_setting(

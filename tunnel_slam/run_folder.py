@@ -13,14 +13,14 @@ from tunnel_slam.evaluation.report import SHOWN_POINTS, Run, render_report
 from tunnel_slam.formats.atomic import SCRATCH, move_in, scratch_in, write_text, writing
 from tunnel_slam.formats.clouds import read_cloud, write_laz
 from tunnel_slam.formats.image_poses import write_images
-from tunnel_slam.formats.linings import read_lining, write_lining
 from tunnel_slam.formats.maps import write_map
 from tunnel_slam.formats.tables import INSPECTION, as_written, rows_of, table_text
 from tunnel_slam.formats.text import read_text
 from tunnel_slam.formats.trajectories import seconds_text, tum_cells, tum_line, write_trajectory
 from tunnel_slam.geometry import Array, apply
 from tunnel_slam.inspection.lining import unroll
-from tunnel_slam.mapping.keyframe_map import MERGE_POINTS
+from tunnel_slam.inspection.lining_files import read_lining, write_lining
+from tunnel_slam.keyframe_map import MERGE_POINTS
 from tunnel_slam.pointops import evenly
 from tunnel_slam.results import CUES, Estimate, Result
 from tunnel_slam.settings import Settings
