@@ -34,6 +34,7 @@ class _Section:
     centre: Array
     axis: Array
     turn: Array  # of the axis, a metre
+    half_width: float
 
 
 def _section(submap: Submap, pose: Array) -> _Section | None:
@@ -64,7 +65,7 @@ def _section(submap: Submap, pose: Array) -> _Section | None:
     height = np.quantile(straight[distances < 2 * SIGHT] @ up, [0.01, 0.995]).mean()
     centre = apply(invert(tube.tube_from_cloud), sides.mean() * left + height * up)
     turn = tube.curvature * tube.tube_from_cloud[1, :3]
-    return _Section(centre + pose[:3, 3], tube.axis, turn)
+    return _Section(centre + pose[:3, 3], tube.axis, turn, float(np.ptp(sides)) / 2)
 
 
 def _spaced(keyframes: KeyframeMap) -> list[int]:
