@@ -240,7 +240,7 @@ class Slam:
 
     def _due_links(self, wait: bool = False) -> list[Edge]:
         edges = self._links.edges(wait) if self._links else []
-        self._linked.update(edge.later for edge in edges)
+        self._linked.update(edge.later for edge in edges if edge.cue == "registrar")
         return edges
 
     def _fuse(self, prediction: Prediction, findings: Findings, pose: Array) -> None:

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -21,7 +22,7 @@ SPAN = (1.0, 4.0)  # metres between linked keyframes
 BEST_SPAN, LONGEST_WAY = 2.2, 3.0
 NODE_MATCHES = (96, None)  # few at first, for speed; then the model's own number
 KEPT_KEYFRAMES = 8
-FIRST_LAG, LAG = 12, 3  # links that may be pending; at first, torch is still loading
+FIRST_LAG, LAG = 24, 3  # links that may be pending; at first, torch is still loading
 LEAST_SUPPORT = 0.4
 MODEL_ERROR = 0.35  # metres within which refinement looks for the true place
 AGREEMENT = (0.1, math.radians(2))
@@ -62,21 +63,25 @@ class KeyframeLinks:
     def add(self, keyframe: Keyframe, surely_held: bool) -> None:
         """Link a keyframe to an earlier one, but not to its neighbour, which tracking has done.
 
-        While tracking holds the axis surely, a link every `LONGEST_WAY` is enough to check it.
+        While tracking holds the axis surely, the model is asked only every `LONGEST_WAY`. The links
+        between start from the tracked pose.
         """
         spans = [(separation(kept[0].pose, keyframe.pose)[0], kept) for kept in self._kept]
         self._kept.append((keyframe, next(_NAMES)))
         step = spans[-1][0] if spans else 0.0
         self._unlinked += step
-        if surely_held and self._unlinked + 1.15 * step < LONGEST_WAY:
-            return
         spans = [(span, kept) for span, kept in spans[:-1] if SPAN[0] <= span <= SPAN[1]]
-        if spans and not (self._live and sum(not job.done() for job in self._pending) > 1):
-            # The worker still has the encoding of the keyframe that was linked last.
-            wanted = self._unlinked if surely_held else BEST_SPAN
-            earlier = min(spans, key=lambda option: abs(option[0] - wanted))[1]
+        if not spans or (self._live and sum(not job.done() for job in self._pending) > 1):
+            return
+        due = not surely_held or self._unlinked + 1.15 * step >= LONGEST_WAY
+        # The worker still has the encoding of the keyframe that was linked last.
+        wanted = self._unlinked if surely_held and due else BEST_SPAN
+        earlier = min(spans, key=lambda option: abs(option[0] - wanted))[1]
+        if due:
             self._pending.append(self._thread.submit(self._link, *self._kept[-1], *earlier))
             self._unlinked = 0.0
+        else:
+            self._pending.append(self._thread.submit(_retracked, keyframe, earlier[0]))
 
     def _guesses(
         self,
@@ -141,6 +146,12 @@ class KeyframeLinks:
         guesses = [*self.in_tunnel(source, target, None), predicted]
         verdict = verify(source, target, guesses, expected)
         return None if verdict.reason else verdict.transform
+
+
+def _retracked(later: Keyframe, earlier: Keyframe) -> Edge | None:
+    tracked = invert(earlier.pose) @ later.pose
+    edge = _verified(later, earlier, tracked, tracked)
+    return edge and replace(edge, cue="tracking")
 
 
 def _verified(later: Keyframe, earlier: Keyframe, proposed: Array, tracked: Array) -> Edge | None:
