@@ -230,6 +230,7 @@ class Smoother:
         parameters = gtsam.ISAM2Params()
         parameters.setRelinearizeThreshold(0.05)
         parameters.relinearizeSkip = 1
+        parameters.enablePartialRelinearizationCheck = True
         parameters.setOptimizationParams(gtsam.ISAM2GaussNewtonParams(0.005))
         parameters.setFactorization("QR")  # Cholesky fails once the axis is metres uncertain
         self._isam = gtsam.ISAM2(parameters)
