@@ -7,14 +7,15 @@ PIP = -m pip install --quiet --disable-pip-version-check
 # What Open3D and the compiled wheels link against.
 LIBRARIES = libusb-1.0-0 libgl1 libegl1 libx11-6 libudev1 libidn2-0 libgomp1
 
-.PHONY: demo test lint install robot-env benchmark libraries browser
+.PHONY: demo test test-all lint install robot-env benchmark libraries browser
 
 demo: install
 	.venv/bin/tunnel-slam demo
 
-test:
+test: SELECTION = -m 'not slow'
+test test-all:
 	@$(MAKE) --no-print-directory --jobs 3 lint .venv-ros/ready
-	.venv/bin/pytest --numprocesses 2 --dist loadfile
+	.venv/bin/pytest --numprocesses 2 --dist loadfile $(SELECTION)
 
 lint: .venv/testable
 	.venv/bin/ruff check .

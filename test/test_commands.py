@@ -140,6 +140,7 @@ def test_an_interrupted_run_keeps_what_it_had(demo, tmp_path, how):
         assert not (tmp_path / "summary.json").exists()
 
 
+@pytest.mark.slow
 def test_a_handheld_walk_of_75_m_stays_within_10_cm(command, tmp_path):
     (tmp_path / "scans").mkdir()
     truth = []

@@ -86,6 +86,7 @@ def test_lmvr_synchronises_a_street_and_leaves_out_a_stranger(scenes):
 
 
 @pytest.mark.parametrize("method", ["dgr", "lmvr", "cdmct"])
+@pytest.mark.slow
 def test_training_lowers_the_loss(method):
     torch.manual_seed(0)
     model = new_model(GENERAL[method])

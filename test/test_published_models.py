@@ -241,6 +241,7 @@ def test_an_imported_model_computes_what_the_paper_describes(tmp_path):
     assert torch.allclose(ours.target_patches[real], fine[target.pyramid.patches[real]], atol=0.01)
 
 
+@pytest.mark.slow
 def test_an_imported_model_can_be_tuned_saved_and_used(tmp_path):
     model, cloud = load_model(checkpoint(tmp_path, "kitti")[0]), bumpy(3, 8.0)
     view, before = view_of(cloud, model.config), model.project_in.weight.clone()

@@ -6,6 +6,7 @@ import json
 import cv2
 import numpy as np
 import open3d as o3d
+import pytest
 from helpers import play
 
 from tunnel_slam import Camera, Image, Rig, Scan, Slam, run_recording
@@ -91,6 +92,7 @@ def test_kitti_camera_and_lidar_agree_at_every_step(data, tmp_path):
     assert max(float(row["camera_gap"]) for row in rows[1:]) <= 0.05
 
 
+@pytest.mark.slow
 def test_nclt_is_tracked_across_its_jump_and_its_loop_is_closed(data, command, tmp_path):
     assert command("run", data / "nclt" / "scans", "--out", tmp_path).returncode == 0
     trajectory = read_trajectory(tmp_path / "trajectory.tum")

@@ -35,6 +35,7 @@ def pairs():
         ("cofinet", None, 4, 0.73),
     ],
 )
+@pytest.mark.slow
 def test_the_shipped_models_alone_register_unseen_tunnels(pairs, method, estimator, columns, least):
     right = []
     for source, target, truth in pairs[:: 2 if estimator else 1]:

@@ -49,6 +49,7 @@ def main_cue(trial):
     return max({cue for own in held for cue in own}, key=lambda c: sum(o.get(c, 0) for o in held))
 
 
+@pytest.mark.slow
 def test_stop_and_go_is_harmed_by_no_cue():
     switches = "tracking.geometry", "tracking.reflectivity", "camera.enabled", "imu.enabled"
     default, wheels, *without = quick(
@@ -87,10 +88,12 @@ def test_one_cue_is_enough(name, seed, cue, drift):
         ("handheld", 210, {"speed": 2.0}, 0.5),
     ],
 )
+@pytest.mark.slow
 def test_hard_motions(name, seed, motion, drift):
     assert_held(*quick(name, seed, **motion), drift)
 
 
+@pytest.mark.slow
 def test_a_parked_robot_stays_put_across_windows_of_the_graph(monkeypatch):
     monkeypatch.setattr(smoother, "WINDOW", 60)
     monkeypatch.setattr(smoother, "OVERLAP", 15)
@@ -101,6 +104,7 @@ def test_a_parked_robot_stays_put_across_windows_of_the_graph(monkeypatch):
         assert trial.within_three_sigma.all()
 
 
+@pytest.mark.slow
 def test_the_imu_or_the_wheels_carry_a_blind_stretch(monkeypatch):
     monkeypatch.setattr(smoother, "WINDOW", 110)  # the speed must outlive a window
     monkeypatch.setattr(smoother, "OVERLAP", 10)
@@ -134,6 +138,7 @@ def test_with_nothing_along_the_axis_it_says_so_and_holds_the_rest(name, seed, m
     assert trial.turn_errors.max() < np.radians(0.1)
 
 
+@pytest.mark.slow
 def test_sigma_keeps_growing_beside_a_vehicle_once_the_last_cue_is_gone():
     def wheels_fail(reading):
         late = isinstance(reading, WheelSample) and reading.stamp_ns > START_NS + 2.5e9
@@ -146,11 +151,13 @@ def test_sigma_keeps_growing_beside_a_vehicle_once_the_last_cue_is_gone():
     assert trial.sigmas[-1] > 1.7 * trial.sigmas[75]
 
 
+@pytest.mark.slow
 def test_ribs_do_not_discredit_the_camera():
     (trial,) = trials(SCENARIOS["ribs"](219).driven(length=12.0), 219, image_size=(800, 550))
     assert not any("contradicts" in warning for warning in trial.result.summary["warnings"])
 
 
+@pytest.mark.slow
 def test_the_cameras_clock_and_mounting_are_learnt():
     (trial,) = quick("loose-camera", 217, image_size=FULL, stops=0)
     assert_held(trial, 0.5)

@@ -43,6 +43,7 @@ def weights(path):
 
 
 @pytest.mark.parametrize("method", COMPACT)
+@pytest.mark.slow
 def test_training_lowers_both_losses(method):
     torch.manual_seed(0)
     model = new_model(COMPACT[method])
@@ -64,6 +65,7 @@ def test_train_writes_weights_that_load(tmp_path, command):
     assert_one_line(command("train", "--out", out), "already exists")
 
 
+@pytest.mark.slow
 def test_a_resumed_tuning_ends_as_an_unbroken_one(folder, tmp_path):
     recipe, said, steps = Recipe(folder, steps=4), [], []
     whole, parts = tmp_path / "whole.safetensors", tmp_path / "parts.safetensors"
@@ -80,6 +82,7 @@ def test_a_resumed_tuning_ends_as_an_unbroken_one(folder, tmp_path):
     assert sorted(tmp_path.iterdir()) == [parts, whole]
 
 
+@pytest.mark.slow
 def test_two_processes_share_their_gradients(folder, tmp_path):
     alone, together = tmp_path / "alone.safetensors", tmp_path / "together.safetensors"
     train(alone, Recipe(folder, "cofinet", steps=2))
@@ -128,6 +131,7 @@ def test_the_station_corrects_the_labels(tmp_path):
     assert steps[1] / steps[0] == pytest.approx(1.1, abs=0.02)
 
 
+@pytest.mark.slow
 def test_where_the_run_slides_only_the_station_gives_labels(tmp_path):
     bare = replace(coripe_like(124), laser_stains=0.0, fixtures=())
     drive = Drive(bare, DriveSpec(5.0, 2.0), image_size=None)
