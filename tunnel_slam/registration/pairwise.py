@@ -1,6 +1,7 @@
 """`register`: two clouds in, a verified transform out."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -13,7 +14,14 @@ from tunnel_slam.registration.cloud import FEWEST_POINTS, Cloud
 from tunnel_slam.registration.general.inquiry import Inquiry
 from tunnel_slam.registration.general.pair import Pair
 from tunnel_slam.registration.methods import METHODS, Choice
-from tunnel_slam.registration.verifier import NO_PLACE, Verdict, same_pose, tubes_of, verify
+from tunnel_slam.registration.verifier import (
+    NO_PLACE,
+    Verdict,
+    marks_of,
+    same_pose,
+    tubes_of,
+    verify,
+)
 
 __all__ = ["METHODS", "Cloud", "Registration", "register", "register_clouds"]
 
@@ -40,8 +48,10 @@ def _unrefined(guess: Array, verdict: Verdict, near: bool) -> Verdict:
 
 
 def _in_tunnel(source: Cloud, target: Cloud, choice: Choice, refine: bool) -> tuple[str, Verdict]:
-    method, guesses = choice.in_tunnel(source, target)
-    verdict = verify(source, target, list(guesses))
+    with ThreadPoolExecutor(1, "marks") as beside:
+        marks = beside.submit(marks_of, source, target)
+        method, guesses = choice.in_tunnel(source, target)
+    verdict = verify(source, target, list(guesses), marks=marks.result())
     if guesses and not refine:
         near = same_pose(guesses[0], verdict.transform, source.frame)
         near &= separation(guesses[0], verdict.transform)[0] < UNREFINED_ERROR

@@ -70,12 +70,23 @@ def _jacobians(points: Array, directions: Array) -> Array:
     return np.concatenate([np.cross(points, directions), directions], axis=1).T
 
 
-def _solve(jacobians: Array, goals: Array) -> tuple[Array, Array, Array]:
-    """For a batch of whitened systems: the unknowns, their information and the fall in cost."""
+def _solve(information: Array, pull: Array) -> tuple[Array, Array]:
+    """For a batch of normal equations: the unknowns, and their information with the prior's."""
     prior = np.diag(np.concatenate([POSE_SIGMAS, MOTION_SIGMAS, MOTION_SIGMAS]) ** -2)
-    information, pull = jacobians @ jacobians.swapaxes(-1, -2) + prior, jacobians @ goals
-    unknowns = np.linalg.solve(information, pull[..., None])[..., 0]
-    return unknowns, information, (unknowns * pull).sum(-1)
+    return np.linalg.solve(information + prior, pull[..., None])[..., 0], information + prior
+
+
+def _gains(others: Array, side: Array, times: Array, goals: Array) -> Array:
+    """The fall in cost for each start of one sweep, whose six rows are `side` times `times`."""
+    side, times = side.astype(np.float32), times.astype(np.float32)
+    information, pull = np.empty((len(times), 18, 18)), np.empty((len(times), 18))
+    information[:, :12, :12], pull[:, :12] = others @ others.T, others @ goals
+    for row in range(6):
+        shared = times @ (others * side[row]).T
+        information[:, 12 + row, :12] = information[:, :12, 12 + row] = shared
+        information[:, 12 + row, 12:] = np.square(times) @ (side * side[row]).T
+    pull[:, 12:] = times @ (side * goals).T
+    return (_solve(information, pull)[0] * pull).sum(-1)
 
 
 def fit_sweeps(transform: Array, constraints: list[Constraints]) -> tuple[Array, Array]:
@@ -99,11 +110,11 @@ def fit_sweeps(transform: Array, constraints: list[Constraints]) -> tuple[Array,
             [sides[0], *(sides[k] * times[k][starts[k]] for k in (0, 1))], dtype=np.float32
         )
         for k in (0, 1) if round_ < ROUNDS - 2 else ():
-            rows, options = slice(6 + 6 * k, 12 + 6 * k), np.repeat(system[None], len(STARTS), 0)
-            options[:, rows] = sides[k] * times[k][:, None]
-            starts[k] = int(np.argmax(_solve(options, goals)[2] + UNUSUAL_COST * USUAL_STARTS))
-            system = options[starts[k]]
-        unknowns, information, _ = _solve(system, goals)
+            rows = slice(6 + 6 * k, 12 + 6 * k)
+            gains = _gains(np.delete(system, rows, 0), sides[k], times[k], goals)
+            starts[k] = int(np.argmax(gains + UNUSUAL_COST * USUAL_STARTS))
+            system[rows] = sides[k] * times[k][starts[k]]
+        unknowns, information = _solve(system @ system.T, system @ goals)
         pose, ours, theirs = unknowns.reshape(3, 6)
         moves = (
             _flow(pose, points)

@@ -125,15 +125,12 @@ def _in_tunnel(
     source: Scanned,
     target: Scanned,
     guesses: list[Array],
-    tubes: list[Tube],
+    marks: list[WallMarks],
     expected: Callable[[Array], bool] | None,
     narrow: bool,
 ) -> Verdict:
     """The walls fit everywhere, so the marks on them decide, over all slides and headings."""
-    moving, fixed = (
-        WallMarks.of(scan.cloud, tube, scan.frame.samples)
-        for scan, tube in zip((source, target), tubes, strict=True)
-    )
+    moving, fixed = marks
     if not (headings := _headings(source, target, guesses, fixed)):
         return _no_overlap(guesses[0], [])
     evidence = AxisEvidence(moving, fixed, [fit.transform for fit in headings])
@@ -159,12 +156,19 @@ def tubes_of(source: Scanned, target: Scanned) -> list[Tube]:
     return tubes if len(tubes) == 2 else []
 
 
+def marks_of(source: Scanned, target: Scanned) -> list[WallMarks]:
+    """Empty unless both are tunnels."""
+    pairs = zip((source, target), tubes_of(source, target), strict=False)
+    return [WallMarks.of(scan.cloud, tube, scan.frame.samples) for scan, tube in pairs]
+
+
 def verify(
     source: Scanned,
     target: Scanned,
     guesses: list[Array],
     expected: Callable[[Array], bool] | None = None,
     narrow: bool = False,
+    marks: list[WallMarks] | None = None,
 ) -> Verdict:
     """Refine and judge guesses at target_from_source; the method's own comes first.
 
@@ -173,6 +177,6 @@ def verify(
     """
     if not guesses:
         return Verdict(np.eye(4), NO_MATCHES)
-    if tubes := tubes_of(source, target):
-        return _in_tunnel(source, target, guesses, tubes, expected, narrow)
+    if marks := marks or marks_of(source, target):
+        return _in_tunnel(source, target, guesses, marks, expected, narrow)
     return _anywhere(source, target, guesses)
