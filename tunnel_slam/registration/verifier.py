@@ -125,12 +125,12 @@ def _in_tunnel(
     source: Scanned,
     target: Scanned,
     guesses: list[Array],
-    marks: list[WallMarks],
+    unrolled: list[WallMarks],
     expected: Callable[[Array], bool] | None,
     narrow: bool,
 ) -> Verdict:
     """The walls fit everywhere, so the marks on them decide, over all slides and headings."""
-    moving, fixed = marks
+    moving, fixed = unrolled
     if not (headings := _headings(source, target, guesses, fixed)):
         return _no_overlap(guesses[0], [])
     evidence = AxisEvidence(moving, fixed, [fit.transform for fit in headings])
