@@ -14,6 +14,7 @@ from tunnel_slam.registration.cloud import FEWEST_POINTS, Cloud
 from tunnel_slam.registration.general.inquiry import Inquiry
 from tunnel_slam.registration.general.pair import Pair
 from tunnel_slam.registration.methods import METHODS, Choice
+from tunnel_slam.registration.tube import Tube
 from tunnel_slam.registration.verifier import (
     NO_PLACE,
     Verdict,
@@ -47,9 +48,11 @@ def _unrefined(guess: Array, verdict: Verdict, near: bool) -> Verdict:
     return replace(verdict, transform=guess, reason=reason, covariance=covariance)
 
 
-def _in_tunnel(source: Cloud, target: Cloud, choice: Choice, refine: bool) -> tuple[str, Verdict]:
+def _in_tunnel(
+    source: Cloud, target: Cloud, tubes: list[Tube], choice: Choice, refine: bool
+) -> tuple[str, Verdict]:
     with ThreadPoolExecutor(1, "marks") as beside:
-        marks = beside.submit(marks_of, source, target)
+        marks = beside.submit(marks_of, source, target, tubes)
         method, guesses = choice.in_tunnel(source, target)
     verdict = verify(source, target, list(guesses), marks=marks.result())
     if guesses and not refine:
@@ -85,9 +88,9 @@ def _walled(cloud: Cloud) -> bool:
 
 def _judged(source: Cloud, target: Cloud, choice: Choice, refine: bool) -> tuple[str, Verdict]:
     """A long room or a street can look like a tunnel, so then both verifiers get their turn."""
-    if not tubes_of(source, target):
+    if not (tubes := tubes_of(source, target)):
         return _anywhere(source, target, choice, refine)
-    as_tunnel = _in_tunnel(source, target, choice, refine)
+    as_tunnel = _in_tunnel(source, target, tubes, choice, refine)
     reason = as_tunnel[1].reason
     if not reason or not (_walled(source) and _walled(target)):
         return as_tunnel

@@ -73,7 +73,8 @@ def _jacobians(points: Array, directions: Array) -> Array:
 def _solve(information: Array, pull: Array) -> tuple[Array, Array]:
     """For a batch of normal equations: the unknowns, and their information with the prior's."""
     prior = np.diag(np.concatenate([POSE_SIGMAS, MOTION_SIGMAS, MOTION_SIGMAS]) ** -2)
-    return np.linalg.solve(information + prior, pull[..., None])[..., 0], information + prior
+    information = information + prior
+    return np.linalg.solve(information, pull[..., None])[..., 0], information
 
 
 def _gains(others: Array, side: Array, times: Array, goals: Array) -> Array:
@@ -81,10 +82,11 @@ def _gains(others: Array, side: Array, times: Array, goals: Array) -> Array:
     side, times = side.astype(np.float32), times.astype(np.float32)
     information, pull = np.empty((len(times), 18, 18)), np.empty((len(times), 18))
     information[:, :12, :12], pull[:, :12] = others @ others.T, others @ goals
+    squares = np.square(times)
     for row in range(6):
         shared = times @ (others * side[row]).T
         information[:, 12 + row, :12] = information[:, :12, 12 + row] = shared
-        information[:, 12 + row, 12:] = np.square(times) @ (side * side[row]).T
+        information[:, 12 + row, 12:] = squares @ (side * side[row]).T
     pull[:, 12:] = times @ (side * goals).T
     return (_solve(information, pull)[0] * pull).sum(-1)
 

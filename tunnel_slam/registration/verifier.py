@@ -156,9 +156,9 @@ def tubes_of(source: Scanned, target: Scanned) -> list[Tube]:
     return tubes if len(tubes) == 2 else []
 
 
-def marks_of(source: Scanned, target: Scanned) -> list[WallMarks]:
-    """Empty unless both are tunnels."""
-    pairs = zip((source, target), tubes_of(source, target), strict=False)
+def marks_of(source: Scanned, target: Scanned, tubes: list[Tube]) -> list[WallMarks]:
+    """Empty without `tubes`."""
+    pairs = zip((source, target), tubes, strict=False)
     return [WallMarks.of(scan.cloud, tube, scan.frame.samples) for scan, tube in pairs]
 
 
@@ -177,6 +177,6 @@ def verify(
     """
     if not guesses:
         return Verdict(np.eye(4), NO_MATCHES)
-    if marks := marks or marks_of(source, target):
+    if marks := marks or marks_of(source, target, tubes_of(source, target)):
         return _in_tunnel(source, target, guesses, marks, expected, narrow)
     return _anywhere(source, target, guesses)
