@@ -31,7 +31,7 @@ from tunnel_slam.graph.factors import (
     state_in,
 )
 
-WINDOW, OVERLAP = 600, 100  # scans
+WINDOW, OVERLAP, RECENT = 600, 100, 8  # scans
 FIRST_SPEED_SIGMA = 5.0
 BIAS_SIGMAS = np.repeat([0.15, 0.02], 3)  # accelerometer, gyro
 BIAS_WALK = np.repeat([5e-4, 4e-5], 3)  # per root second
@@ -245,11 +245,26 @@ class Smoother:
             self.failures += 1
             self._open_window(len(self._nodes) - 1)
 
+    def _order(self, new_factors: Any) -> Any:
+        """Groups in which iSAM2 eliminates: the old, the recent, and what the next scan will touch.
+
+        Left to itself it may keep an old pose near the root, and then solves the window each time.
+        """
+        newest = len(self._nodes) - 1
+        recent = range(max(newest - RECENT, self._first), newest + 1)
+        touched = new_factors.keyVector() if newest > self._first + 1 else []
+        touched = keys_of(newest) + (touched if len(touched) < 3 * RECENT else [])
+        groups = {key: 1 for node in recent for key in keys_of(node)} | dict.fromkeys(touched, 2)
+        order = gtsam.KeyGroupMap()
+        for key, group in groups.items():
+            order.insert2(key, group)
+        return order
+
     def _update(self, graph: Any, values: Any) -> None:
         isam, number = self._isam, len(self._nodes) - 1
         while self._late:
             graph.add(self._late.pop())
-        isam.update(graph, values)
+        isam.update(graph, values, constrainedKeys=self._order(graph))
         state = State(
             isam.calculateEstimatePose3(X(number)).matrix(),
             isam.calculateEstimateVector(V(number)),
