@@ -8,7 +8,9 @@ from pykdtree.kdtree import KDTree
 
 from tunnel_slam.geometry import Array
 
-kernel = njit(cache=True, nogil=True, error_model="numpy")
+# Of the fast-math liberties only fused multiply-adds are taken, since NaN means a missing return.
+kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+inlined = njit(error_model="numpy", fastmath={"contract"}, forceinline=True)  # a kernel's helper
 
 
 @kernel

@@ -56,6 +56,10 @@ class Input(Group):
     min_range: float = Field(0.5, ge=0, description="Nearer returns are ignored (m).")
     max_range: float = Field(100.0, gt=0, le=2000, description="Farther returns are ignored (m).")
 
+    @property
+    def ranges(self) -> tuple[float, float]:
+        return self.min_range, self.max_range
+
 
 class Topics(Group):
     points: str = Field("", description="Empty: a bag's only cloud topic; live, `/ouster/points`.")

@@ -31,8 +31,8 @@ from tunnel_slam.sensors import SECOND_NS, Image, ImuSample, Rig, Scan, WheelSam
 from tunnel_slam.settings import Settings
 from tunnel_slam.summary import summarise
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
+from tunnel_slam.tracking.preparation import PreparedScan, Preparer
 from tunnel_slam.tracking.recovery import Guess
-from tunnel_slam.tracking.shading import PreparedScan, Preparer
 from tunnel_slam.tracking.solver import Alignment
 from tunnel_slam.tracking.tracker import Tracked, Tracker
 from tunnel_slam.vision.calibration import Calibration
@@ -64,7 +64,7 @@ class Slam:
         self.warnings: list[str] = []
         self.refuted: set[str] = set()  # "imu" or "camera", if wrong from the very start
         self.sweep: Sweep | None = None  # the newest scan, deskewed
-        self._prepare = Preparer()
+        self._prepare = Preparer(settings.input.ranges)
         self._motion = MotionModel(self.rig)
         self._camera = Watch(self.rig)
         self.images = ImageLog(self.rig)
@@ -129,13 +129,9 @@ class Slam:
         self._seconds.append(time.perf_counter() - began)
         return estimate
 
-    @property
-    def _ranges(self) -> tuple[float, float]:
-        return self.settings.input.min_range, self.settings.input.max_range
-
     def _begin(self, prepared: PreparedScan) -> Estimate | None:
         self._graph = Smoother(State(self.rig.base_from_lidar))
-        sweep = Sweep(prepared, self._motion.first_sweep(prepared.scan, self._graph), self._ranges)
+        sweep = Sweep(prepared, self._motion.first_sweep(prepared.scan, self._graph))
         if not sweep.usable:
             return None
         self._tracker.start(sweep, 0, np.eye(4))
@@ -150,7 +146,7 @@ class Slam:
     ) -> tuple[Estimate | None, Tracked | None]:
         graph, footing = self._graph, self._footing
         prediction = self._motion.predict(previous_ns, prepared.scan, graph)
-        sweep = Sweep(prepared, prediction.sweep, self._ranges)
+        sweep = Sweep(prepared, prediction.sweep)
         if not sweep.usable:
             return None, None
         spread = prediction.position_sigma + footing.speed_doubt * prediction.seconds

@@ -31,7 +31,7 @@ from tunnel_slam.graph.factors import (
     state_in,
 )
 
-WINDOW, OVERLAP, RECENT = 600, 100, 8  # scans
+WINDOW, OVERLAP, RECENT = 600, 100, 6  # scans
 FIRST_SPEED_SIGMA = 5.0
 BIAS_SIGMAS = np.repeat([0.15, 0.02], 3)  # accelerometer, gyro
 BIAS_WALK = np.repeat([5e-4, 4e-5], 3)  # per root second
@@ -246,15 +246,16 @@ class Smoother:
             self._open_window(len(self._nodes) - 1)
 
     def _order(self, new_factors: Any) -> Any:
-        """Groups in which iSAM2 eliminates: the old, the recent, and what the next scan will touch.
+        """iSAM2 is to eliminate the old, the recent, and last what the next scan will touch.
 
         Left to itself it may keep an old pose near the root, and then solves the window each time.
         """
         newest = len(self._nodes) - 1
         recent = range(max(newest - RECENT, self._first), newest + 1)
-        touched = new_factors.keyVector() if newest > self._first + 1 else []
-        touched = keys_of(newest) + (touched if len(touched) < 3 * RECENT else [])
-        groups = {key: 1 for node in recent for key in keys_of(node)} | dict.fromkeys(touched, 2)
+        touched = new_factors.keyVector()
+        groups = {key: 1 for node in recent for key in keys_of(node)}
+        groups |= dict.fromkeys(touched if len(touched) < 3 * RECENT else keys_of(newest), 2)
+        groups[WHEEL_SCALE] = 3
         order = gtsam.KeyGroupMap()
         for key, group in groups.items():
             order.insert2(key, group)

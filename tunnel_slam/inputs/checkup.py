@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import starmap, takewhile
 from pathlib import Path
 
 from tunnel_slam.errors import InputError
@@ -11,7 +11,7 @@ from tunnel_slam.formats.bags import Bag
 from tunnel_slam.formats.clouds import read_cloud
 from tunnel_slam.inputs.intake import Intake
 from tunnel_slam.inputs.inventory import cues, inventory, suspicions
-from tunnel_slam.inputs.recording import arrivals, scans_in
+from tunnel_slam.inputs.recording import letters, scans_in
 from tunnel_slam.inputs.timing import SENSORS, Timing
 from tunnel_slam.inputs.topics import input_topics
 from tunnel_slam.sensors import SECOND_NS, Rig
@@ -37,7 +37,8 @@ class Checkup:
 def _open_first_messages(bag: Bag, topics: Topics, intake: Intake, found: Checkup) -> None:
     """Until each sensor has been seen beside the LiDAR."""
     deadline, clouds = time.monotonic() + PATIENCE, 0
-    for arrival in takewhile(lambda _: time.monotonic() < deadline, arrivals(bag, topics, intake)):
+    arrivals = starmap(intake.decode, letters(bag, topics))
+    for arrival in takewhile(lambda _: time.monotonic() < deadline, arrivals):
         if isinstance(arrival.content, InputError):
             found.warn(str(arrival.content))
         else:

@@ -9,7 +9,7 @@ from tunnel_slam.inputs.intake import Arrival, Intake
 from tunnel_slam.results import Estimate, Result
 from tunnel_slam.sensors import Image, ImuSample
 from tunnel_slam.slam import Answer, Slam
-from tunnel_slam.tracking.shading import PreparedScan
+from tunnel_slam.tracking.preparation import PreparedScan
 
 COUNTED_AS = {"points": "scans", "imu": "imu_samples", "wheels": "wheel_samples", "image": "images"}
 

@@ -4,7 +4,7 @@ import zlib
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,10 +18,18 @@ from tunnel_slam.inputs.sweeps import SweepDecoder
 from tunnel_slam.inputs.timing import Timing, spread_evenly
 from tunnel_slam.sensors import Image, ImuSample, Rig, WheelSample
 from tunnel_slam.settings import Settings
-from tunnel_slam.tracking.shading import PreparedScan
+from tunnel_slam.tracking.preparation import PreparedScan
 
 DEPTHS = {"imu": 20_000, "wheels": 10_000, "image": 32}  # messages that may wait for a cloud
 LATEST_NS = 2**62  # so that sums of two times fit in 64 bits
+
+
+class Letter(NamedTuple):
+    """A message that is yet to be decoded."""
+
+    kind: str
+    arrival_ns: int
+    message: Any  # an InputError if it could not be read
 
 
 @dataclass(frozen=True)
@@ -42,7 +50,7 @@ def _mark(data: Any) -> int:
 class Intake:
     def __init__(self, settings: Settings, rig: Rig, tree: StaticTree, image_topic: str) -> None:
         self.rig, self.timing, self.mountings = rig, Timing(), Mountings(settings, tree)
-        self.sweeps = SweepDecoder()
+        self.sweeps = SweepDecoder(settings.input.ranges)
         self.camera_info: Any = None
         self.image_shape: tuple[int, ...] = ()
         self.force: Array | None = None  # the IMU's first readings, N x 3
@@ -58,7 +66,7 @@ class Intake:
     def decode(self, kind: str, arrival_ns: int, message: Any) -> Arrival:
         """One other thread may call this, ahead of the rest."""
         arrival_ns = min(arrival_ns, LATEST_NS)
-        if kind in ("static_transforms", "camera_info"):
+        if kind in ("static_transforms", "camera_info") or isinstance(message, InputError):
             return Arrival(kind, arrival_ns, message)
         frame, mark = messages.frame_of(message), 0
         content: Any

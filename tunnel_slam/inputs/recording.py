@@ -6,7 +6,7 @@ from pathlib import Path
 from tunnel_slam.errors import InputError
 from tunnel_slam.formats.bags import Bag, bag_parts
 from tunnel_slam.formats.clouds import SCAN_SUFFIXES, scan_files
-from tunnel_slam.inputs.intake import Arrival, Intake
+from tunnel_slam.inputs.intake import Letter
 from tunnel_slam.settings import Topics
 
 
@@ -19,12 +19,8 @@ def scans_in(path: Path) -> list[Path]:
     return files
 
 
-def arrivals(bag: Bag, topics: Topics, intake: Intake) -> Iterator[Arrival]:
+def letters(bag: Bag, topics: Topics) -> Iterator[Letter]:
     kinds = {topic: kind for kind, topic in topics if topic}
     for topic, arrival_ns, message in bag.messages(kinds):
-        if message is None:
-            yield Arrival(
-                kinds[topic], arrival_ns, InputError(f"a message on {topic} cannot be decoded")
-            )
-        else:
-            yield intake.decode(kinds[topic], arrival_ns, message)
+        content = message or InputError(f"a message on {topic} cannot be decoded")
+        yield Letter(kinds[topic], arrival_ns, content)

@@ -16,14 +16,14 @@ from tunnel_slam.formats.clouds import read_cloud
 from tunnel_slam.formats.fixes import PrismTrack
 from tunnel_slam.inputs.clock import RECENT
 from tunnel_slam.inputs.feed import Feed
-from tunnel_slam.inputs.intake import Arrival
-from tunnel_slam.inputs.recording import arrivals, scans_in
+from tunnel_slam.inputs.intake import Arrival, Intake, Letter
+from tunnel_slam.inputs.recording import letters, scans_in
 from tunnel_slam.inputs.topics import input_topics
 from tunnel_slam.results import Estimate, Result
 from tunnel_slam.sensors import SECOND_NS, Scan
 from tunnel_slam.settings import Topics
 from tunnel_slam.slam import Slam
-from tunnel_slam.tracking.shading import PreparedScan
+from tunnel_slam.tracking.preparation import PreparedScan, Preparer
 
 SCANS_AHEAD, SCANS_WAITING, LONGEST_BATCH = 3, 2, 64
 T = TypeVar("T")
@@ -66,29 +66,39 @@ def _ahead(items: Iterator[T], depth: int) -> Generator[T, None, None]:
 
 
 def _play_files(files: list[Path], slam: Slam) -> Steps:
-    def read(index: int, file: Path) -> Scan | InputError:
+    prepare = Preparer(slam.settings.input.ranges)
+
+    def read(index: int, file: Path) -> PreparedScan | InputError:
         try:
             cloud = read_cloud(file)
         except InputError as error:
             return error
         stamp_ns = round(index * SECOND_NS / slam.settings.input.rate)
-        return Scan(stamp_ns, cloud[:, :3], cloud[:, 3] if cloud.shape[1] > 3 else None)
+        return prepare(Scan(stamp_ns, cloud[:, :3], cloud[:, 3] if cloud.shape[1] > 3 else None))
 
     for scan in _ahead(starmap(read, enumerate(files)), SCANS_AHEAD):
         if isinstance(scan, InputError):
             slam.skip("scans", str(scan))
-        yield slam.add_scan(scan) if isinstance(scan, Scan) else None
+        yield slam.add_scan(scan) if isinstance(scan, PreparedScan) else None
 
 
-def _batches(items: Iterator[Arrival]) -> Iterator[list[Arrival]]:
+def _batches(items: Iterator[Letter]) -> Iterator[list[Letter]]:
     """Up to each cloud."""
     batch = []
-    for arrival in items:
-        batch.append(arrival)
-        if arrival.kind == "points" or len(batch) >= LONGEST_BATCH:
+    for letter in items:
+        batch.append(letter)
+        if letter.kind == "points" or len(batch) >= LONGEST_BATCH:
             yield batch
             batch = []
     yield batch
+
+
+def _decoded_ahead(bag: Bag, topics: Topics, intake: Intake) -> Generator[Arrival, None, None]:
+    """One thread waits for the disk, and another decodes."""
+    with closing(_ahead(_batches(letters(bag, topics)), SCANS_AHEAD)) as read:
+        batches = (list(starmap(intake.decode, batch)) for batch in read)
+        with closing(_ahead(batches, SCANS_AHEAD)) as decoded:
+            yield from chain.from_iterable(decoded)
 
 
 def _check_loop(bag: Bag, feed: Feed) -> None:
@@ -103,8 +113,8 @@ def _check_loop(bag: Bag, feed: Feed) -> None:
 def _play_bag(bag: Bag, topics: Topics, feed: Feed) -> Steps:
     """Clouds wait, as some bags log them out of order, or before their IMU samples and image."""
     waiting: list[PreparedScan] = []
-    with closing(_ahead(_batches(arrivals(bag, topics, feed.intake)), SCANS_AHEAD)) as batches:
-        for arrival in chain.from_iterable(batches):
+    with closing(_decoded_ahead(bag, topics, feed.intake)) as decoded:
+        for arrival in decoded:
             if scan := feed.admit(arrival):
                 insort(waiting, scan, key=lambda prepared: prepared.scan.stamp_ns)
                 if len(waiting) > SCANS_WAITING:

@@ -9,13 +9,13 @@ import numpy as np
 from tunnel_slam.formats.messages import decode_cloud
 from tunnel_slam.pointops import evenly
 from tunnel_slam.sensors import SECOND_NS, USUAL_SWEEP, Scan
-from tunnel_slam.tracking.shading import PreparedScan, Preparer
+from tunnel_slam.tracking.preparation import PreparedScan, Preparer
 
 
 class SweepDecoder:
-    def __init__(self) -> None:
+    def __init__(self, ranges: tuple[float, float]) -> None:
         self._last: Scan | None = None
-        self._prepare = Preparer()
+        self._prepare = Preparer(ranges)
         self._stamps: deque[int] = deque(maxlen=9)
         self._times = "given"
         self.duration_ns = 0  # from the last cloud's stamp to its end

@@ -6,22 +6,16 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from itertools import chain
 from threading import Condition
-from typing import Any, NamedTuple
+from typing import Any
 
 from tunnel_slam.formats.messages import stamp_of
-from tunnel_slam.inputs.intake import DEPTHS
+from tunnel_slam.inputs.intake import DEPTHS, Letter
 from tunnel_slam.sensors import SECOND_NS
 
 LATCHED = {"static_transforms": 1000, "camera_info": 1, "hint": 1}
 CLOUD_DEPTH = 10
 IMU_WAIT = 0.04  # seconds
 IMU_LEAD_NS = 80_000_000  # most of a sweep
-
-
-class Letter(NamedTuple):
-    kind: str
-    arrival_ns: int
-    message: Any
 
 
 class Inbox:

@@ -14,7 +14,7 @@ from tunnel_slam.results import Result
 from tunnel_slam.sensors import Image, ImuSample, Scan, Trajectory, WheelSample
 from tunnel_slam.simulation.drive import Drive, Reading
 from tunnel_slam.slam import Slam
-from tunnel_slam.tracking.shading import Preparer
+from tunnel_slam.tracking.preparation import Preparer
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class Trial:
 
 def play(readings: Iterable[Reading], slams: Sequence[Slam]) -> list[Result]:
     """Give the same readings to each."""
-    prepare = Preparer()
+    prepare = Preparer(slams[0].settings.input.ranges)
     for reading in readings:
         prepared = prepare(reading) if isinstance(reading, Scan) else None
         for slam in slams:

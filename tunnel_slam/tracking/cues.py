@@ -88,9 +88,9 @@ class Cue:
     ) -> tuple[Array, Array]:
         """Own slope, target's slope and residual, each shifts x surfels; and the matches."""
         surfels, flow = evenly(self._surfels, most), evenly(self._flow, most)
-        moved = moved_along(surfels, flow, np.ascontiguousarray(transform), shifts)
-        matches, rotation = target.match(moved, reach), transform[:3, :3].copy()
-        terms = cue_terms(surfels, flow, moved, target.surfels, matches, rotation, self.vector)
+        moved = moved_along(surfels, flow, transform, shifts)
+        matches = target.match(moved, reach)
+        terms = cue_terms(surfels, flow, moved, target.surfels, matches, transform, self.vector)
         return terms.reshape(3, len(shifts), -1), matches
 
     def _terms_here(self, target: Surface, transform: Array, reach: float) -> tuple[Array, Array]:
@@ -171,7 +171,7 @@ class StainCue(Cue):
     def _terms_here(self, target: Surface, transform: Array, reach: float) -> tuple[Array, Array]:
         terms, matches = super()._terms_here(target, transform, reach)
         residuals, matched = terms[2], terms[1] != 0
-        lighting = lighting_terms(self._surfels, target.surfels, matches, transform[:3, :3].copy())
+        lighting = lighting_terms(self._surfels, target.surfels, matches, transform)
         weighted = lighting.T * (matched * robust_weights(residuals, 0.5))
         residuals -= lighting @ np.linalg.solve(
             weighted @ lighting + 0.01 * np.eye(3), weighted @ residuals

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy import uint64
 
 from tunnel_slam.geometry import Array, from_vector
 from tunnel_slam.pointops import kernel
@@ -56,14 +57,19 @@ def _interpolate(vectors: Array, seconds: Array) -> Array:
 
 
 @kernel
-def _table(vectors: Array) -> Array:
-    """Rows of quaternion xyz, translation and quaternion w."""
-    table = np.empty((len(vectors), 7), np.float32)
-    for i in range(len(vectors)):
+def _table(vectors: Array, first: float, last: float) -> Array:
+    """The top three rows of middle_from_then, flat, at even times from `first` to `last`."""
+    vectors = _interpolate(vectors, np.linspace(first, last, TABLE_SIZE))
+    table = np.empty((TABLE_SIZE, 12), np.float32)
+    for i in range(TABLE_SIZE):
         angle = max(math.sqrt(vectors[i, 0] ** 2 + vectors[i, 1] ** 2 + vectors[i, 2] ** 2), 1e-12)
-        scale, table[i, 6] = math.sin(angle / 2) / angle, math.cos(angle / 2)
-        for k in range(3):
-            table[i, k], table[i, 3 + k] = scale * vectors[i, k], vectors[i, 3 + k]
+        scale, w = math.sin(angle / 2) / angle, math.cos(angle / 2)
+        for row in range(3):
+            j, k = (row + 1) % 3, (row + 2) % 3
+            x, y, z = scale * vectors[i, row], scale * vectors[i, j], scale * vectors[i, k]
+            table[i, 4 * row + row] = 1 - 2 * (y * y + z * z)
+            table[i, 4 * row + j], table[i, 4 * row + k] = 2 * (x * y - z * w), 2 * (x * z + y * w)
+            table[i, 4 * row + 3] = vectors[i, 3 + row]
     return table
 
 
@@ -71,20 +77,19 @@ def _table(vectors: Array) -> Array:
 def _deskew(
     points: Array, times: Array, first: float, rate: float, table: Array, limits: Array, stride: int
 ) -> Array:
-    moved = np.empty((len(points) // stride, 3), np.float32)
+    """`points` is flat. Unsigned indices need no check."""
+    moved, motions = np.empty((len(points) // (3 * stride), 3), np.float32), table.reshape(-1)
+    nearest, farthest = np.float32(limits[0] ** 2), np.float32(limits[1] ** 2)
     for i in range(len(moved)):
-        x, y, z = points[i * stride, 0], points[i * stride, 1], points[i * stride, 2]
-        slot = (times[i * stride] - first) * rate + 0.5 if len(times) else 0.0
-        if not (limits[0] ** 2 < x * x + y * y + z * z < limits[1] ** 2 and 0 <= slot < len(table)):
-            moved[i, 0] = moved[i, 1] = moved[i, 2] = math.nan
-            continue
-        k = int(slot)
-        a, b, c, w = table[k, 0], table[k, 1], table[k, 2], table[k, 6]
-        u, v, s = b * z - c * y, c * x - a * z, a * y - b * x
-        u, v, s = u + u, v + v, s + s
-        moved[i, 0] = x + w * u + b * s - c * v + table[k, 3]
-        moved[i, 1] = y + w * v + c * u - a * s + table[k, 4]
-        moved[i, 2] = z + w * s + a * v - b * u + table[k, 5]
+        at = uint64(3 * stride * i)
+        x, y, z = points[at], points[at + uint64(1)], points[at + uint64(2)]
+        slot = (times[uint64(i * stride)] - first) * rate + 0.5 if len(times) else 0.0
+        if not (nearest < x * x + y * y + z * z < farthest and 0 <= slot < TABLE_SIZE):
+            x, slot = np.float32(math.nan), 0.0
+        for axis in range(3):
+            k = uint64(12 * int(slot) + 4 * axis)
+            a, b, c = motions[k], motions[k + uint64(1)], motions[k + uint64(2)]
+            moved[i, axis] = motions[k + uint64(3)] + a * x + b * y + c * z
     return moved
 
 
@@ -92,10 +97,25 @@ def deskew(scan: Scan, motion: SweepMotion, ranges: tuple[float, float], stride:
     """Every so many points, N x 3, seen from mid-sweep; NaN for a miss or one outside `ranges`."""
     first, last = scan.sweep
     middle = (scan.middle_ns - scan.stamp_ns) / SECOND_NS
-    table = _table(_interpolate(motion.vectors, np.linspace(first, last, TABLE_SIZE) - middle))
+    table = _table(motion.vectors, first - middle, last - middle)
     timed = scan.times is not None and last > first
     times = scan.times.ravel() if scan.times is not None and timed else np.empty(0, np.float32)
     rate = (TABLE_SIZE - 1) / (last - first) if timed else 0.0
-    return _deskew(
-        scan.points.reshape(-1, 3), times, first, rate, table, np.array(ranges, float), stride
-    )
+    return _deskew(scan.points.ravel(), times, first, rate, table, np.array(ranges, float), stride)
+
+
+@kernel
+def _returns(points: Array, reflectivity: Array) -> Array:
+    cloud, count = np.empty((len(points), 4), np.float32), 0
+    for i in range(len(points)):
+        for axis in range(3):
+            cloud[count, axis] = points[i, axis]
+        cloud[count, 3] = reflectivity[i] if np.isfinite(reflectivity[i]) else 0
+        count += not np.isnan(points[i, 0])
+    return cloud[:count]
+
+
+def deskewed_returns(scan: Scan, motion: SweepMotion, ranges: tuple[float, float]) -> Array:
+    """N x 4: xyz and reflectivity, which is 0 if the scan has none."""
+    points, shades = deskew(scan, motion, ranges), scan.reflectivity
+    return _returns(points, np.zeros(len(points), np.float32) if shades is None else shades.ravel())

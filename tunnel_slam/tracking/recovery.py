@@ -14,7 +14,7 @@ from tunnel_slam.tracking.visibility import conflict
 
 CONVINCING, DOUBTFUL, LOST = 0.85, 0.7, 0.4  # support, relative to that of recent scans
 LEAST_SUPPORT = 0.12
-CONFLICT_WEIGHT = 10
+CONFLICT_WEIGHT, LEAST_CONFLICT = 10, 0.02
 STEADY_TURN = math.radians(10)  # below it a scan cannot have been turned round
 TURNS = (-35, 35, -70, 70, -105, 105, -140, 140, 180)  # degrees to try, without a gyro
 WINDOW = 0.8  # metres along a tunnel, around each start
@@ -133,6 +133,18 @@ class Recovery:
         if self.registrar:
             yield from self.registrar.propose(self.sweep, self.reference)
 
+    def _only_the_view_changed(self, best: Alignment, other: Alignment) -> bool:
+        """A wide search has led back to a steady, held pose, and free space allows it."""
+        distance, turn = separation(best.transform, other.transform)
+        return (
+            best is not other
+            and not best.free_axis
+            and relative_fit(best, self.usual_support) >= LOST
+            and distance + turn * self.sweep.frame.typical_range < 0.2 * self.sweep.frame.spacing
+            and self.guess.rotation_sigma + self._turn(best) < 2 * STEADY_TURN
+            and self._conflict(best) < LEAST_CONFLICT
+        )
+
     def _anywhere(self, found: Alignment | None) -> Alignment | None:
         def merit(other: Alignment | None) -> float:
             return self._merit(other) - (0.0 if other and other.held_by else 0.2)
@@ -142,7 +154,7 @@ class Recovery:
             tried.append(other)
             if (other_merit := merit(other)) > best_merit + 0.03:
                 best, best_merit = other, other_merit
-            if best_merit > CONVINCING:
+            if best_merit > CONVINCING or (best and self._only_the_view_changed(best, other)):
                 break
         return best if relative_fit(best, self.usual_support) >= LOST else self._consensus(tried)
 
@@ -150,7 +162,9 @@ class Recovery:
         """Little fits where the view has changed. Yet several starts may agree, unrivalled."""
         conflicts, spacing = list(map(self._conflict, tried)), self.sweep.frame.spacing
         possible = [
-            f for f, share in zip(tried, conflicts, strict=True) if share < min(conflicts) + 0.02
+            f
+            for f, share in zip(tried, conflicts, strict=True)
+            if share < min(conflicts) + LEAST_CONFLICT
         ]
 
         def near(one: Alignment, spacings: float) -> list[Alignment]:

@@ -1,4 +1,4 @@
-"""The work on a scan that does not depend on the motion, and so can be done ahead of tracking."""
+"""An organised scan's reflectivity, without the beams' gains and the lighting."""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +9,6 @@ import numpy as np
 from tunnel_slam.geometry import Array
 from tunnel_slam.pointops import kernel, log_reflectivity
 from tunnel_slam.sensors import Scan
-from tunnel_slam.tracking.beams import BeamLayout
 from tunnel_slam.tracking.surfels import SURFEL_COLUMNS
 
 HIGH_PASS = math.radians(13)
@@ -76,30 +75,12 @@ class Shading:
     detail: Array
 
 
-@dataclass(frozen=True)
-class PreparedScan:
-    scan: Scan
-    shading: Shading | None  # None: the scan is not organised
-
-
-class Preparer:
-    """Remembers the beam layout for as long as the scans keep their shape."""
-
-    def __init__(self) -> None:
-        self._shape: tuple[int, ...] = ()
-        self.layout: BeamLayout | None = None
-
-    def __call__(self, scan: Scan) -> PreparedScan:
-        if self.layout is None or scan.points.shape != self._shape:
-            self._shape, self.layout = scan.points.shape, BeamLayout.of(scan)
-        if self.layout is None:
-            return PreparedScan(scan, None)
-        scan, row_angle = self.layout.destagger(scan), self.layout.row_angle
-        height, width = scan.points.shape[:2]
-        stride = next(k for k in range(max(width // SURFEL_COLUMNS, 1), 0, -1) if width % k == 0)
-        shades = (np.zeros((height, width // stride), np.float32),) * 2
-        if scan.reflectivity is not None:
-            thinned = _thinned_reflectivity(scan.points, scan.reflectivity, stride)
-            if (logarithm := log_reflectivity(thinned)) is not None:
-                shades = _shades(logarithm, np.isfinite(thinned), row_angle)
-        return PreparedScan(scan, Shading(row_angle, stride, *shades))
+def shading_of(scan: Scan, row_angle: float) -> Shading:
+    height, width = scan.points.shape[:2]
+    stride = next(k for k in range(max(width // SURFEL_COLUMNS, 1), 0, -1) if width % k == 0)
+    shades = (np.zeros((height, width // stride), np.float32),) * 2
+    if scan.reflectivity is not None:
+        thinned = _thinned_reflectivity(scan.points, scan.reflectivity, stride)
+        if (logarithm := log_reflectivity(thinned)) is not None:
+            shades = _shades(logarithm, np.isfinite(thinned), row_angle)
+    return Shading(row_angle, stride, *shades)

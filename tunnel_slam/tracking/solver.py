@@ -10,7 +10,6 @@ from tunnel_slam.geometry import (
     UNKNOWN_VARIANCE,
     Array,
     along_axis,
-    apply,
     from_vector,
     lengths,
     only_slid,
@@ -20,7 +19,7 @@ from tunnel_slam.geometry import (
 from tunnel_slam.pointops import evenly, kernel
 from tunnel_slam.tracking.cues import ALL_CUES, CORRELATION, GEOMETRY, Cue, cues_along
 from tunnel_slam.tracking.lining import Lining
-from tunnel_slam.tracking.residuals import wall_system
+from tunnel_slam.tracking.residuals import moved_by, wall_system
 from tunnel_slam.tracking.search import NEAR, STANDING, STANDING_SIGMA, WIDE, Place, Search
 from tunnel_slam.tracking.surfels import NORMAL, THICKNESS, Frame, Surface
 
@@ -105,8 +104,13 @@ class Directions:
 @dataclass(frozen=True)
 class _WallFit:
     step: Array
-    covariance: Array  # along the held directions
+    gain: Array  # from a pull to a step along the held directions
+    pulls: Array
     residuals: Array  # infinite where unmatched
+
+    @property
+    def covariance(self) -> Array:
+        return CORRELATION * self.gain @ (self.pulls.T @ self.pulls) @ self.gain.T
 
 
 def _reach(frame: Frame) -> float:
@@ -133,17 +137,16 @@ class _Walls:
     def fit(self, transform: Array, slack: float) -> _WallFit | None:
         """A Gauss-Newton step along the held directions, that allows for `slack` metres."""
         samples, held, organised = self._samples, self._held, bool(self._frame.beams)
-        moved = apply(transform, samples[:, :3])
-        matches, rotation = self._partners(moved, transform, slack), transform[:3, :3].copy()
-        system, distances = wall_system(
-            samples, moved, self._target.surfels, matches, rotation, slack, organised
+        moved = moved_by(transform, samples, True)
+        matches = self._partners(moved, transform, slack)
+        system, pulls, distances, count = wall_system(
+            samples, moved, self._target.surfels, matches, transform, slack, organised
         )
-        if np.count_nonzero(np.isfinite(distances)) < FEWEST_MATCHES:
+        if count < FEWEST_MATCHES:
             return None
-        hessian, scatter = held.T @ system[:12].reshape(2, 6, 6) @ held
-        inverse = np.linalg.inv(hessian + 1e-6 * hessian.trace() * np.eye(len(hessian)))
-        step = -held @ inverse @ held.T @ system[12]
-        return _WallFit(step, CORRELATION * inverse @ scatter @ inverse, distances)
+        hessian = held.T @ system[:, :6] @ held
+        inverse = np.linalg.inv(hessian + 1e-6 * hessian.trace() * np.eye(len(hessian))) @ held.T
+        return _WallFit(-held @ (inverse @ system[:, 6]), inverse, pulls, distances)
 
 
 def _support(frame: Frame, fit: _WallFit, held: Array) -> float:
