@@ -253,9 +253,8 @@ class Smoother:
         newest = len(self._nodes) - 1
         recent = range(max(newest - RECENT, self._first), newest + 1)
         touched = new_factors.keyVector()
-        groups = {key: 1 for node in recent for key in keys_of(node)}
-        groups |= dict.fromkeys(touched if len(touched) < 3 * RECENT else keys_of(newest), 2)
-        groups[WHEEL_SCALE] = 3
+        groups = {key: 1 for node in recent for key in keys_of(node)[:-1]}
+        groups |= dict.fromkeys(touched if len(touched) < 3 * RECENT else keys_of(newest)[:-1], 2)
         order = gtsam.KeyGroupMap()
         for key, group in groups.items():
             order.insert2(key, group)
@@ -280,8 +279,15 @@ class Smoother:
             self.wheel_scale = float(isam.calculateEstimateVector(WHEEL_SCALE)[0])
             self.wheel_scale_sigma = float(np.sqrt(isam.marginalCovariance(WHEEL_SCALE)[0, 0]))
         if number > self._first and number % OVERLAP == 0:
-            joint = isam.jointMarginalCovariance(keys_of(number)).fullMatrix()
-            self._nodes[-1].belief = Belief(state, self.wheel_scale, np.array(joint))
+            self._nodes[-1].belief = Belief(state, self.wheel_scale, self._joint(number))
+
+    def _joint(self, number: int) -> Array:
+        """Unused, the wheels' scale lies at the far end of the tree, and is slow to ask for."""
+        keys, joint = keys_of(number), WHEEL_SCALE_SIGMA**2 * np.eye(SCALE.stop)
+        known = self._isam.jointMarginalCovariance(keys if self.factors["wheels"] else keys[:-1])
+        size = len(known.fullMatrix())
+        joint[:size, :size] = known.fullMatrix()
+        return joint
 
     def _collect(self) -> None:
         """Keep the window's smoothed states, before it is closed."""
