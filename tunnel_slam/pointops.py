@@ -83,17 +83,37 @@ def label_means(
     return sums / np.maximum(np.bincount(labels, weights, count) + prior, 1e-30)
 
 
+@inlined
+def turn_of(x: np.float32, y: np.float32) -> np.float32:
+    """atan2 in turns, from 0 to 1, within 2e-6 (Abramowitz and Stegun, 4.4.47). It vectorises."""
+    ratio = min(abs(x), abs(y)) / max(abs(x), abs(y), np.float32(1e-30))
+    series = np.float32(0)
+    for term in (0.0208351, -0.0851330, 0.1801410, -0.3302995, 0.9998660):
+        series = series * (ratio * ratio) + np.float32(term / (2 * math.pi))
+    turn = np.float32(0.25) - ratio * series if abs(y) > abs(x) else ratio * series
+    turn = np.float32(0.5) - turn if x < 0 else turn
+    return np.float32(1) - turn if y < 0 else turn
+
+
+@kernel
+def _sectors(x: Array, y: Array, count: int) -> Array:
+    sectors = np.empty(len(x), np.int32)
+    for i in range(len(x)):
+        sector = turn_of(-x[i], -y[i]) * np.float32(count)
+        sectors[i] = sector if sector < count else 0
+    return sectors
+
+
 def turns(section: Array, count: int) -> Array:
-    """Which of `count` sectors about the origin each 2-D point lies in."""
-    share = np.arctan2(section[:, 1], section[:, 0]) / (2 * np.pi) + 0.5
-    return (share * count).astype(np.int64) % count
+    """Which of `count` sectors about the origin each 2-D point lies in, counted from -x."""
+    return _sectors(as_float32(section[:, 0]), as_float32(section[:, 1]), count).astype(np.int64)
 
 
 def evenly(rows: Array, most: int) -> Array:
     """At most `most` rows, spread over the whole array."""
     if len(rows) <= most:
         return rows
-    return rows.take(np.arange(most) * len(rows) // most, axis=0)
+    return rows.take(np.arange(0, most * len(rows), len(rows)) // most, axis=0)
 
 
 class Neighbours:

@@ -1,6 +1,6 @@
 """What the sensors deliver, as plain data. Absolute times are integer nanoseconds."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -49,6 +49,9 @@ class Scan:
             float(np.fmax.reduce(self.times, None)),
         )
         return (first, last) if np.isfinite([first, last]).all() else (0.0, 0.0)
+
+    def at(self, stamp_ns: int) -> "Scan":
+        return self if stamp_ns == self.stamp_ns else replace(self, stamp_ns=stamp_ns)
 
     @cached_property
     def middle_ns(self) -> int:

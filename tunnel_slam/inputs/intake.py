@@ -96,7 +96,7 @@ class Intake:
         elif (time_ns := self._time_of(arrival)) is not None:
             self._note_frame(arrival)
             if kind == "points":
-                return replace(content, scan=replace(content.scan, stamp_ns=time_ns))
+                return replace(content, scan=content.scan.at(time_ns))
             if kind == "image" and len(waiting := self._waiting[kind]) == DEPTHS[kind]:
                 self._unseen.append((waiting[0][0], waiting[0][1].stamp_ns))
             self._waiting[kind].append((time_ns, content))

@@ -15,6 +15,7 @@ VOXELS_PER_RANGE = 16
 COARSER = 2**0.5  # than the verifier's facets
 MOST_MATCHES = 2000
 GROUPS = 100
+BLOCK = 64  # features at a time, whose distances fit in the cache
 
 
 def _features(points: Array, voxel: float, normals: Array | None = None) -> Array:
@@ -35,9 +36,16 @@ def _features(points: Array, voxel: float, normals: Array | None = None) -> Arra
 
 def _nearest(first: Array, second: Array) -> tuple[Array, Array]:
     """For each of the first features the nearest of the second, and whether that is mutual."""
-    distances = np.square(first).sum(1)[:, None] - 2 * first @ second.T + np.square(second).sum(1)
-    nearest = distances.argmin(1)
-    return nearest, distances[np.arange(len(first)), nearest] <= distances.min(0)[nearest]
+    nearest, gaps, least = [], [], np.full(len(second), np.inf, np.float32)
+    # With these columns, a product is a square distance.
+    here = np.column_stack([first, np.square(first).sum(1), np.ones_like(first[:, 0])])
+    there = np.vstack([-2 * second.T, np.ones_like(second[:, 0]), np.square(second).sum(1)])
+    for start in range(0, len(here), BLOCK):
+        distances = here[start : start + BLOCK] @ there
+        nearest.append(distances.argmin(1))
+        gaps.append(distances[np.arange(len(distances)), nearest[-1]])
+        np.minimum(least, distances.min(0), out=least)
+    return np.concatenate(nearest), np.concatenate(gaps) <= least[np.concatenate(nearest)]
 
 
 def _matches(source: Array, target: Array, nearest: Array, kept: Array) -> Matches:

@@ -11,10 +11,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, skew
-from tunnel_slam.pointops import evenly, kernel, label_means, quantile, voxel_labels
+from tunnel_slam.geometry import Array, rigid, skew
+from tunnel_slam.pointops import as_float32, evenly, kernel, quantile, voxel_labels
 from tunnel_slam.tracking.lining import Lining
-from tunnel_slam.tracking.residuals import cue_terms, lighting_terms, moved_along, robust_weights
+from tunnel_slam.tracking.relighting import remove_lighting
+from tunnel_slam.tracking.residuals import (
+    cue_terms,
+    moved_along,
+    moved_by,
+    robust_weight,
+    robust_weights,
+)
 from tunnel_slam.tracking.surfels import GRADIENT, NORMAL, THICKNESS, Frame, Surface
 
 GEOMETRY, REFLECTIVITY = "geometry", "reflectivity"
@@ -41,29 +48,64 @@ class Step:
 @kernel
 def _slopes(surfels: Array, twist: Array) -> Array:
     """Along the motion `twist`, each surfel's slope of height and of shade, if it may vote."""
-    slopes = np.zeros((3, len(surfels)), np.float32)  # fixtures, relief, shade
-    for i in range(len(surfels)):
+    slopes = np.empty((3, len(surfels)), np.float32)  # fixtures, relief, shade
+    turn, slide, none = twist[:3].astype(np.float32), twist[3:].astype(np.float32), np.float32(0)
+    for i in range(len(surfels)):  # without branches, which noisy surfels would make a gamble
         x, y, z = surfels[i, 0], surfels[i, 1], surfels[i, 2]
-        square = x * x + y * y + z * z
-        if square < OWN_BODY**2:
-            continue
-        u = twist[1] * z - twist[2] * y + twist[3]
-        v = twist[2] * x - twist[0] * z + twist[4]
-        w = twist[0] * y - twist[1] * x + twist[5]
+        square, thickness = x * x + y * y + z * z, surfels[i, THICKNESS]
+        u = turn[1] * z - turn[2] * y + slide[0]
+        v = turn[2] * x - turn[0] * z + slide[1]
+        w = turn[0] * y - turn[1] * x + slide[2]
         a, b, c = surfels[i, NORMAL], surfels[i, NORMAL + 1], surfels[i, NORMAL + 2]
         height, view = abs(a * u + b * v + c * w), (a * x + b * y + c * z) ** 2 / square
+        view = view if square >= np.float32(OWN_BODY**2) else none
+        steep = height > np.float32(FACING)
         # Silhouettes face the direction too, but are seen edge-on and move with the viewpoint.
-        if height > FACING and view > 0.25 and surfels[i, THICKNESS] < 0.05:
-            slopes[0, i] = height
-        if surfels[i, THICKNESS] > 0.025 or view < 0.04:
-            continue
-        if 0.15 < height <= FACING:
-            slopes[1, i] = height
+        fixture = steep & (view > np.float32(0.25)) & (thickness < np.float32(0.05))
+        clear = (thickness <= np.float32(0.025)) & (view >= np.float32(0.04))
         a, b, c = surfels[i, GRADIENT], surfels[i, GRADIENT + 1], surfels[i, GRADIENT + 2]
-        shade = a * u + b * v + c * w
-        if height < FLAT and shade**2 > FACING**2 * (a * a + b * b + c * c):
-            slopes[2, i] = abs(shade)
+        shade = abs(a * u + b * v + c * w)
+        along = shade * shade > np.float32(FACING**2) * (a * a + b * b + c * c)
+        slopes[0, i] = height * np.float32(fixture)
+        slopes[1, i] = height * np.float32(clear & (height > np.float32(0.15)) & ~steep)
+        slopes[2, i] = shade * np.float32(clear & along & (height < np.float32(FLAT)))
     return slopes
+
+
+@kernel
+def _reproduced(own: Array, other: Array, enough: float) -> Array:
+    """For each row, the share of its slopes that the matches have too; of at least `enough`."""
+    shares = np.empty(len(own))
+    for k in range(len(own)):
+        total = count = 0.0
+        for i in range(own.shape[1]):
+            if other[k, i] != 0:
+                total, count = total + min(max(other[k, i] / own[k, i], -1), 1), count + 1
+        shares[k] = total / max(count, enough)
+    return shares
+
+
+@kernel
+def _pattern_weights(terms: Array, slope: float, scale: float) -> Array:
+    """An edge much sharper than the typical `slope` is likelier a reflector than a stain."""
+    weights = np.zeros(terms.shape[1], np.float32)
+    for i in range(len(weights)):
+        if terms[1, i] != 0:
+            sharpness = 1 + (terms[0, i] ** 2 + terms[1, i] ** 2) / (8 * slope**2)
+            weights[i] = robust_weight(terms[2, i] ** 2 / (scale**2 * sharpness)) / sharpness
+    return weights
+
+
+@kernel
+def _sums(terms: Array, weights: Array) -> tuple[float, float, float, float]:
+    """Weighted: the two slopes' product, their mean's square, the pull and its square."""
+    product = square = total = scatter = 0.0
+    for i in range(len(weights)):
+        slope, weight = (terms[0, i] + terms[1, i]) / 2, weights[i]
+        pull = weight * slope * terms[2, i]
+        product, square = product + weight * terms[0, i] * terms[1, i], square + weight * slope**2
+        total, scatter = total + pull, scatter + pull**2
+    return product, square, total, scatter
 
 
 class Cue:
@@ -80,7 +122,7 @@ class Cue:
     def __init__(self, name: str, surfels: Array, twist: Array, least_sigma: float) -> None:
         self.name = name
         self._surfels = surfels
-        self._flow = (surfels[:, :3] @ skew(-twist[:3]) + twist[3:]).astype(np.float32)
+        self._flow = moved_by(rigid(skew(twist[:3]), twist[3:]), surfels, True)
         self._least_sigma = least_sigma
 
     def _terms(
@@ -95,20 +137,18 @@ class Cue:
 
     def _terms_here(self, target: Surface, transform: Array, reach: float) -> tuple[Array, Array]:
         terms, matches = self._terms(target, transform, np.zeros(1), len(self._surfels), reach)
-        return terms[:, 0], matches
+        return terms.reshape(3, -1), matches
 
-    def _agreement(self, own: Array, other: Array, residuals: Array) -> tuple[Array, Array]:
-        matched = other != 0
-        reproduced = np.clip(other / np.where(matched, own, 1), -1, 1).sum(1)
-        enough = max(self.fewest, 0.4 * own.shape[1])
-        return reproduced / np.maximum(matched.sum(1), enough), np.full(len(own), True)
+    def _agreement(self, terms: Array) -> tuple[Array, Array]:
+        enough = max(self.fewest, 0.4 * terms.shape[2])
+        return _reproduced(terms[0], terms[1], float(enough)), np.full(terms.shape[1], True)
 
     def profile(
         self, target: Surface, transform: Array, shifts: Array, reach: float
     ) -> tuple[Array, Array]:
         """At each shift: the agreement with the target, and that no one companion explains it."""
         return self._agreement(
-            *self._terms(target, transform, shifts, self.profile_samples, reach)[0]
+            self._terms(target, transform, shifts, self.profile_samples, reach)[0]
         )
 
     def follows_sensor(self, target: Surface, transform: Array, reach: float, wide: bool) -> bool:
@@ -131,27 +171,20 @@ class Cue:
         least = self.least_wide_peak if wide else self.least_peak
         return 1 + peak if peak >= (self.least_standing_peak if standing else least) else 0.0
 
-    def _weights(self, own: Array, other: Array, residuals: Array) -> Array:
-        matched = other != 0
-        if np.count_nonzero(matched) < self.fewest:
-            return np.zeros(len(own))
-        typical_slope = quantile(np.abs(own[matched]))
-        # An edge much sharper than the rest is more likely a reflector or an outline than a stain.
-        sharpness = 1 + (np.square(own) + np.square(other)) / (8 * typical_slope**2)
-        scale = 5 * quantile(np.abs(residuals[matched])) + 1e-6
-        return matched * robust_weights(residuals, scale * np.sqrt(sharpness)) / sharpness
+    def _weights(self, terms: Array) -> Array:
+        sizes = np.abs(terms[::2].compress(terms[1] != 0, 1))
+        if sizes.shape[1] < self.fewest:
+            return np.zeros(terms.shape[1])
+        return _pattern_weights(terms, quantile(sizes[0]), 5 * quantile(sizes[1]) + 1e-6)
 
     def step(self, target: Surface, transform: Array, reach: float) -> Step | None:
-        own, other, residuals = self._terms_here(target, transform, reach)[0]
-        weights, slopes = self._weights(own, other, residuals), (own + other) / 2
+        terms = self._terms_here(target, transform, reach)[0]
         # The two scans' noise is independent, so the product of their slopes holds only signal.
-        information = float(weights @ (own * other))
+        information, square, pull, scatter = _sums(terms, as_float32(self._weights(terms)))
         if information <= 0:
             return None
-        pulls = weights * slopes * residuals
-        curvature = max(information, 0.6 * float(weights @ np.square(slopes)))
-        variance = CORRELATION * float(pulls @ pulls) / information**2 + self._least_sigma**2
-        return Step(-float(pulls.sum()) / curvature, variance)
+        variance = CORRELATION * scatter / information**2 + self._least_sigma**2
+        return Step(-pull / max(information, 0.6 * square), variance)
 
 
 class StainCue(Cue):
@@ -170,14 +203,7 @@ class StainCue(Cue):
 
     def _terms_here(self, target: Surface, transform: Array, reach: float) -> tuple[Array, Array]:
         terms, matches = super()._terms_here(target, transform, reach)
-        residuals, matched = terms[2], terms[1] != 0
-        lighting = lighting_terms(self._surfels, target.surfels, matches, transform)
-        weighted = lighting.T * (matched * robust_weights(residuals, 0.5))
-        residuals -= lighting @ np.linalg.solve(
-            weighted @ lighting + 0.01 * np.eye(3), weighted @ residuals
-        )
-        weights = matched * robust_weights(residuals, 0.3)
-        residuals -= label_means(self._patches, residuals, 2, weights)[self._patches]
+        remove_lighting(terms, self._surfels, target.surfels, matches, transform, self._patches)
         return terms, matches
 
 
@@ -198,12 +224,12 @@ class FixtureCue(Cue):
         offsets = along[:, None] - starts
         self._stretches = (offsets >= 0) & (offsets < COMPANION_LENGTH + 1)
 
-    def _weights(self, own: Array, other: Array, residuals: Array) -> Array:
-        faces = np.abs(other) > 0.8 * FACING
-        return faces * robust_weights(residuals, 1.5 * self.tolerance) * self._votes
+    def _weights(self, terms: Array) -> Array:
+        faces = np.abs(terms[1]) > 0.8 * FACING
+        return faces * robust_weights(terms[2], 1.5 * self.tolerance) * self._votes
 
-    def _agreement(self, own: Array, other: Array, residuals: Array) -> tuple[Array, Array]:
-        votes = self._weights(own, other, residuals)
+    def _agreement(self, terms: Array) -> tuple[Array, Array]:
+        votes = self._weights(terms)
         total = votes.sum(1)
         return total, total - (votes @ self._stretches).max(1) > 0.4
 

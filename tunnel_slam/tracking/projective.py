@@ -3,24 +3,20 @@
 import numpy as np
 
 from tunnel_slam.geometry import Array
-from tunnel_slam.pointops import kernel
+from tunnel_slam.pointops import kernel, turn_of
 from tunnel_slam.tracking.surfels import SURFEL_COLUMNS
 
 
 @kernel
 def _project(points: Array) -> tuple[Array, Array]:
-    """Turns of azimuth in [0, 1] and the sine of elevation. Smooth and cheap, not exact."""
+    """Turns of azimuth in [0, 1] and the sine of elevation."""
     turns, sines = np.empty(len(points), np.float32), np.empty(len(points), np.float32)
     across = np.empty(len(points), np.float32)
     for i in range(len(points)):  # a copy by columns, so that the next loop vectorises
         turns[i], across[i], sines[i] = points[i, 0], points[i, 1], points[i, 2]
     for i in range(len(points)):
         x, y, z = turns[i], across[i], sines[i]
-        ratio = min(abs(x), abs(y)) / max(abs(x), abs(y), np.float32(1e-9))
-        turn = ratio * (np.float32(0.1685) - np.float32(0.0435) * ratio)
-        turn = np.float32(0.25) - turn if abs(y) > abs(x) else turn
-        turn = np.float32(0.5) - turn if x < 0 else turn
-        turns[i] = np.float32(1) - turn if y < 0 else turn
+        turns[i] = turn_of(x, y)
         sines[i] = z / np.sqrt(x * x + y * y + z * z + np.float32(1e-12))
     return turns, sines
 

@@ -1,8 +1,10 @@
 """The kernels that compare matched surfels."""
 
 import math
+from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
 from tunnel_slam.geometry import Array
 from tunnel_slam.pointops import inlined, kernel, quantile
@@ -15,7 +17,7 @@ SAMPLING_NOISE = 0.1  # metres; two unorganised clouds never sample a surface at
 
 
 @inlined
-def _back(rotation: Array, x: float, y: float, z: float) -> tuple[float, float, float]:
+def turned_back(rotation: Array, x: float, y: float, z: float) -> tuple[float, float, float]:
     """A vector of the target's frame in the source's."""
     return (
         rotation[0, 0] * x + rotation[1, 0] * y + rotation[2, 0] * z,
@@ -52,7 +54,7 @@ def _plane_terms(
     distances = np.full(len(source), np.inf)
     terms, noise = np.empty((len(source), 7)), np.empty((len(source), 2))
     for i in range(len(source)):
-        x, y, z = _back(rotation, partners[3, i], partners[4, i], partners[5, i])
+        x, y, z = turned_back(rotation, partners[3, i], partners[4, i], partners[5, i])
         a, b, c = source[i, NORMAL], source[i, NORMAL + 1], source[i, NORMAL + 2]
         agreement = x * a + y * b + z * c
         if x * x + y * y + z * z < 0.5 or (a * a + b * b + c * c > 0.5 and abs(agreement) < 0.5):
@@ -62,7 +64,7 @@ def _plane_terms(
             scale = 1 / math.sqrt(2 + 2 * abs(agreement))
             x, y, z = (x + sign * a) * scale, (y + sign * b) * scale, (z + sign * c) * scale
         a, b = moved[i, 0] - partners[0, i], moved[i, 1] - partners[1, i]
-        u, v, w = _back(rotation, a, b, moved[i, 2] - partners[2, i])
+        u, v, w = turned_back(rotation, a, b, moved[i, 2] - partners[2, i])
         a, b, c, k = source[i, 0], source[i, 1], source[i, 2], np.uint64(count)
         terms[k, 0], terms[k, 1], terms[k, 2] = b * z - c * y, c * x - a * z, a * y - b * x
         terms[k, 3], terms[k, 4], terms[k, 5] = x, y, z
@@ -79,8 +81,8 @@ def _weighted(
     """A row a surfel: the Jacobian times its weight, and times its pull."""
     rows = np.empty((2, len(terms), 6))
     for i in range(len(terms)):
-        limit = 9 * (tightness * spreads[i] + allowance)
-        weight = limit**2 / ((limit + terms[i, 6] ** 2) ** 2 * (variances[i] + allowance))
+        off = terms[i, 6] ** 2 / (9 * (tightness * spreads[i] + allowance))
+        weight = robust_weight(off) / (variances[i] + allowance)
         for m in range(6):
             rows[0, i, m], rows[1, i, m] = weight * terms[i, m], weight * terms[i, 6] * terms[i, m]
     return rows
@@ -170,28 +172,11 @@ def cue_terms(
     return terms
 
 
-@kernel
-def lighting_terms(source: Array, target: Array, matches: Array, rotation: Array) -> Array:
-    """For each match: the change in log incidence cosine, the change in log range, and 1."""
-    terms = np.zeros((len(source), 3))
-    for i in range(len(source)):
-        j = matches[i]
-        if j >= len(target):
-            continue
-        x, y, z = _back(rotation, target[j, NORMAL], target[j, NORMAL + 1], target[j, NORMAL + 2])
-        x, y, z = x + source[i, NORMAL], y + source[i, NORMAL + 1], z + source[i, NORMAL + 2]
-        a, b, c = _back(rotation, target[j, 0], target[j, 1], target[j, 2])
-        u, v, w = source[i, 0], source[i, 1], source[i, 2]
-        there, here = math.sqrt(a * a + b * b + c * c), math.sqrt(u * u + v * v + w * w)
-        facing_there, facing_here = (
-            abs(x * a + y * b + z * c) / there,
-            abs(x * u + y * v + z * w) / here,
-        )
-        terms[i, 0] = math.log(max(facing_there, 0.2) / max(facing_here, 0.2))
-        terms[i, 1], terms[i, 2] = math.log(there / here), 1.0
-    return terms
+@register_jitable
+def robust_weight(square: Any) -> Any:
+    """Geman-McClure, of a residual's square in scales: what lies a few off has no pull at all."""
+    return 1 / (1 + square) ** 2
 
 
 def robust_weights(residuals: Array, scale: Array | float) -> Array:
-    """Geman-McClure: what lies a few scales off has no pull at all."""
-    return 1 / np.square(1 + np.square(residuals / scale))
+    return robust_weight(np.square(residuals / scale))

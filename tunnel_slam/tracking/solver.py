@@ -11,7 +11,6 @@ from tunnel_slam.geometry import (
     Array,
     along_axis,
     from_vector,
-    lengths,
     only_slid,
     orthonormal,
     separation,
@@ -84,8 +83,8 @@ class Directions:
 
     def __init__(self, frame: Frame) -> None:
         scale = np.repeat([1 / frame.typical_range, 1.0], 3)
-        jacobians = _own_jacobians(frame.outline) * scale
-        scatter = jacobians.T @ jacobians
+        jacobians = _own_jacobians(frame.outline)
+        scatter = jacobians.T @ jacobians * scale * scale[:, None]
         shares, vectors = np.linalg.eigh(scatter / max(np.trace(scatter[3:, 3:]), 1))
         free = vectors[:, shares < FREE_SHARE]
         if free.shape[1] > 1:  # in a pipe, part the slide from the roll
@@ -149,18 +148,32 @@ class _Walls:
         return _WallFit(-held @ (inverse @ system[:, 6]), inverse, pulls, distances)
 
 
+@kernel
+def _votes(samples: Array, jacobians: Array, residuals: Array, tolerance: float) -> Array:
+    """The weighted Jacobians, by columns, of the flat surfels; and of those among them that fit."""
+    votes = np.zeros((2, jacobians.shape[1], len(samples)))
+    for i in range(len(samples)):
+        if samples[i, THICKNESS] < tolerance / 2:
+            lever = 0.0
+            for k in range(jacobians.shape[1]):
+                lever += jacobians[i, k] ** 2
+            # One vote a surfel: the far ones have the longest levers, but seldom a partner.
+            weight = 1 / max(lever, 1.0)
+            square = samples[i, 0] ** 2 + samples[i, 1] ** 2 + samples[i, 2] ** 2
+            fits = residuals[i] ** 2 < max(tolerance**2, 0.0125**2 * square)
+            for k in range(jacobians.shape[1]):
+                votes[0, k, i] = weight * jacobians[i, k]
+                votes[1, k, i] = weight * jacobians[i, k] * fits
+    return votes
+
+
 def _support(frame: Frame, fit: _WallFit, held: Array) -> float:
     """Floor and ceiling fit at any heading, so count the fit where it is worst."""
-    tolerance = max(0.06, 0.4 * frame.spacing)
-    flat = frame.samples[:, THICKNESS] < tolerance / 2
-    samples = frame.samples.compress(flat, 0)
-    jacobians = _own_jacobians(samples) @ held
-    # One vote a surfel: the far ones have the longest levers, but seldom a partner.
-    jacobians /= np.maximum(lengths(jacobians), 1)[:, None]
-    allowed = np.maximum(tolerance, 0.0125 * lengths(samples[:, :3]))
-    fitting = jacobians.compress(np.abs(fit.residuals[flat]) < allowed, 0)
-    whole = jacobians.T @ jacobians + 1e-6 * np.eye(held.shape[1])
-    return float(np.linalg.eigvals(np.linalg.solve(whole, fitting.T @ fitting)).real.min())
+    jacobians = _own_jacobians(frame.samples) @ held
+    votes = _votes(frame.samples, jacobians, fit.residuals, max(0.06, 0.4 * frame.spacing))
+    whole, fitting = votes @ jacobians
+    whole += 1e-6 * np.eye(len(whole))
+    return float(np.linalg.eigvals(np.linalg.solve(whole, fitting)).real.min())
 
 
 def _follow(

@@ -1,12 +1,16 @@
 """Surfels of any cloud, however sparse, matched by nearest neighbour."""
 
+import math
+
 import numpy as np
 
 from tunnel_slam.geometry import Array, apply, invert, lengths
 from tunnel_slam.pointops import (
     Neighbours,
     Planes,
+    as_float32,
     evenly,
+    kernel,
     log_reflectivity,
     neighbour_means,
     quantile,
@@ -69,6 +73,40 @@ def unorganised_frame(points: Array, reflectivity: Array | None, widest: float =
     return Frame(surfels, samples, samples, typical, spacing)
 
 
+@kernel
+def _farthest(points: Array) -> float:
+    square = 0.0
+    for i in range(len(points)):
+        square = max(square, points[i, 0] ** 2 + points[i, 1] ** 2 + points[i, 2] ** 2)
+    return math.sqrt(square)
+
+
+@kernel
+def _within_reach(surfels: Array, nearest: Array, points: Array, reach: float) -> Array:
+    found = np.full(len(points), len(surfels), np.int32)
+    for i in range(len(points)):
+        x, y, z, j = points[i, 0], points[i, 1], points[i, 2], nearest[i]
+        if j < len(surfels):
+            gap = (surfels[j, 0] - x) ** 2 + (surfels[j, 1] - y) ** 2 + (surfels[j, 2] - z) ** 2
+            if gap <= (reach + LINE_GAP * math.sqrt(x * x + y * y + z * z)) ** 2:
+                found[i] = j
+    return found
+
+
+@kernel
+def _carried(surfels: Array, rows: Array, transform: Array) -> Array:
+    """These rows in another frame."""
+    moved = np.empty((len(rows), COLUMNS), np.float32)
+    for i, row in enumerate(rows):
+        for first in (0, NORMAL, GRADIENT):
+            x, y, z = surfels[row, first], surfels[row, first + 1], surfels[row, first + 2]
+            for axis in range(3):
+                turned = transform[axis, 0] * x + transform[axis, 1] * y + transform[axis, 2] * z
+                moved[i, first + axis] = turned + transform[axis, 3] * (first == 0)
+        moved[i, SHADE], moved[i, THICKNESS] = surfels[row, SHADE], surfels[row, THICKNESS]
+    return moved
+
+
 class NearestSurface:
     """Matches a point to the nearest surfel."""
 
@@ -78,11 +116,9 @@ class NearestSurface:
         self._tree = Neighbours(surfels[:, :3])
 
     def match(self, points: Array, reach: float) -> Array:
-        reaches = reach + LINE_GAP * lengths(points)
-        found = self._tree.query(points, 1, float(reaches.max(initial=reach)))[:, 0]
-        gaps = self.surfels.take(found, axis=0, mode="clip")[:, :3] - points
-        found[np.einsum("ij,ij->i", gaps, gaps) > reaches**2] = len(self.surfels)
-        return found
+        points = as_float32(points)
+        found = self._tree.query(points, 1, reach + LINE_GAP * _farthest(points))[:, 0]
+        return _within_reach(self.surfels, found, points, float(reach))
 
     def joined_by(self, frame: Frame, surface_from_frame: Array) -> "NearestSurface":
         """A local map in the new frame: one sparse scan alone has too few points for planes."""
@@ -92,10 +128,7 @@ class NearestSurface:
         ages = np.append(self._ages + 1, 0)
         ages[twins] = 0
         kept, fresh = ages[:-1] < MEMORY, frame.surfels[twins == len(self.surfels)]
-        old, frame_from_surface = self.surfels[kept], invert(surface_from_frame)
-        old[:, :3] = apply(frame_from_surface, old[:, :3])
-        for column in (NORMAL, GRADIENT):
-            old[:, column : column + 3] = old[:, column : column + 3] @ frame_from_surface[:3, :3].T
+        old = _carried(self.surfels, np.flatnonzero(kept), invert(surface_from_frame))
         ages = np.concatenate([ages[:-1][kept], np.zeros(len(fresh), np.int32)])
         joined = NearestSurface(np.concatenate([old, fresh]), ages)
         seen = np.flatnonzero(ages == 0)
