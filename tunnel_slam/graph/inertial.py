@@ -4,14 +4,48 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, lengths, skew
+from tunnel_slam.geometry import Array, lengths
 from tunnel_slam.graph.samples import SampleLog
-from tunnel_slam.pointops import quantile
+from tunnel_slam.pointops import kernel, quantile
 from tunnel_slam.sensors import GRAVITY, ImuSample
 
 LONGEST_GAP = 0.11  # seconds without a sample that may be bridged
 MOST_SAMPLES = 100_000
 LARGEST_READING = 1e3
+
+
+@kernel
+def _interpolated(times: Array, values: Array, at: Array) -> Array:
+    """As `np.interp` of each column, at rising times."""
+    found, k = np.empty((len(at), values.shape[1])), 0
+    for i in range(len(at)):
+        while k < len(times) - 2 and times[k + 1] < at[i]:
+            k += 1
+        share = min(max((at[i] - times[k]) / (times[k + 1] - times[k]), 0.0), 1.0)
+        for column in range(values.shape[1]):
+            found[i, column] = (1 - share) * values[k, column] + share * values[k + 1, column]
+    return found
+
+
+@kernel
+def _felt_at_origin(times: Array, values: Array, mounting: Array, unit: float) -> Array:
+    """Turned by the `mounting`, and without the force that its lever adds in a turn."""
+    felt = np.zeros_like(values)
+    for i in range(len(times)):
+        for row in range(3):
+            for k in range(3):
+                felt[i, row] += unit * mounting[row, k] * values[i, k]
+                felt[i, 3 + row] += mounting[row, k] * values[i, 3 + k]
+    for i in range(len(times)):
+        before, after = max(i - 1, 0), min(i + 1, len(times) - 1)
+        seconds = times[after] - times[before]
+        for row in range(3):
+            for sign in (1, -1):
+                k, other = (row + sign) % 3, (row - sign) % 3
+                spin_up = (felt[after, 3 + k] - felt[before, 3 + k]) / seconds
+                inward = felt[i, 3 + row] * mounting[k, 3] - felt[i, 3 + k] * mounting[row, 3]
+                felt[i, row] -= sign * spin_up * mounting[other, 3] + felt[i, 3 + k] * inward
+    return felt
 
 
 @dataclass(frozen=True)
@@ -23,10 +57,7 @@ class Readings:
 
     def over(self, knots: Array) -> Array:
         """The reading in the middle of each interval between knots."""
-        middles = (knots[1:] + knots[:-1]) / 2
-        return np.array(
-            [np.interp(middles, self.times, column) for column in self.values.T]
-        ).T.copy()
+        return _interpolated(self.times, self.values, (knots[1:] + knots[:-1]) / 2)
 
     def activity(self) -> Array:
         """How much force, beyond gravity, and how much turn there is."""
@@ -69,9 +100,5 @@ class ImuLog:
         self._force_unit = self._force_unit or force_unit(values[:, :3])
         if self._force_unit is None:
             return None
-        rotation, lever = lidar_from_imu[:3, :3], lidar_from_imu[:3, 3]
-        force, turn = self._force_unit * values[:, :3] @ rotation.T, values[:, 3:] @ rotation.T
-        spin_up = np.gradient(turn, times, axis=0)
-        inward = turn * (turn @ lever)[:, None] - lever * np.square(turn).sum(1, keepdims=True)
-        force -= spin_up @ skew(lever) + inward
-        return Readings(times, np.hstack([force, turn]))
+        mounting = np.ascontiguousarray(lidar_from_imu, float)
+        return Readings(times, _felt_at_origin(times, values, mounting, self._force_unit))

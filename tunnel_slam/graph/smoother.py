@@ -85,7 +85,9 @@ class Smoother:
 
     def pose(self, node: int) -> Array:
         if node >= self._first or node in self._guests:
-            return np.asarray(self._isam.calculateEstimatePose3(X(node)).matrix())
+            if node not in self._asked:
+                self._asked[node] = self._isam.calculateEstimatePose3(X(node)).matrix()
+            return self._asked[node]
         return self._nodes[node].state.pose
 
     def level(self, turn: Array, by_gravity: bool = True) -> None:
@@ -264,6 +266,7 @@ class Smoother:
         isam, number = self._isam, len(self._nodes) - 1
         while self._late:
             graph.add(self._late.pop())
+        self._asked: dict[int, Array] = {}
         isam.update(graph, values, constrainedKeys=self._order(graph))
         state = State(
             isam.calculateEstimatePose3(X(number)).matrix(),

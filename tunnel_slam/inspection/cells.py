@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, apply
-from tunnel_slam.inspection.centre_line import CentreLine, clock_of
+from tunnel_slam.geometry import Array
+from tunnel_slam.inspection.centre_line import CentreLine
 from tunnel_slam.keyframe_map import KeyframeMap
-from tunnel_slam.pointops import evenly, kernel, log_reflectivity, turns
+from tunnel_slam.pointops import evenly, inlined, kernel, log_reflectivity, turn_of, turns
 from tunnel_slam.registration.cross_section import DIRECTIONS, outline
 
 CELL = 0.1  # metres along the tunnel, and about as much round it
@@ -19,6 +19,9 @@ CLEAR_RANGE = 6.0  # metres; beyond it, a keyframe's error of attitude outweighs
 SAME_SURFACE = 0.2  # metres along a radius
 LEAST_SPREAD, USUAL_SPREAD = 0.012, 0.01  # metres
 BLUR = 13  # directions of the usual section
+# How a point's radius, weight and shade are packed below its cell's 20 bits. Level 0 is NaN.
+BITS, LOWEST, UNITS = (20, 11, 13), (-50.0, 0.0, -4.0), (0.0001, 0.0005, 0.001)
+VALUE_BITS = sum(BITS)
 
 
 class Unroller:
@@ -37,8 +40,8 @@ class Unroller:
     def _straight(self, index: int, step: int = 1) -> tuple[Array, Array]:
         """A keyframe's points along the line, and in its own frame."""
         submap, pose = self._keyframes.submaps[index], self._keyframes.poses[index]
-        own = submap.points[::step] * np.float64(submap.unit)
-        return self._line.straightened(apply(pose, own), pose[:3, 3]), own
+        own = submap.points[::step] * np.float32(submap.unit)
+        return self._line.straightened(own, pose), own
 
     def _near(self, first: float, last: float) -> Array:
         return self._inside[(self.chainages > first - SIGHT) & (self.chainages < last + SIGHT)]
@@ -100,54 +103,50 @@ class Surface:
 
 
 @kernel
-def _enter(
-    straight: Array, own: Array, hours: Array, shade: Array, usual: Array, box: Array
-) -> tuple[Array, Array]:
-    """Each point's cell; its radius less the usual, its weight and its shade."""
+def _enter(straight: Array, own: Array, shade: Array, usual: Array, box: Array) -> Array:
+    """For each point one number, to sort by: cell, radius less the usual, weight and shade."""
     first, rows, columns, sensor = box[0], box[1], box[2], box[3]
-    cells, values, count = np.empty(len(own), np.int32), np.empty((len(own), 3), np.float32), 0
+    entries, count = np.empty(len(own), np.uint64), 0
     for i in range(len(own)):
         row = (straight[i, 0] - first) / CELL
         if 0 <= row < rows and abs(straight[i, 0] - sensor) < SIGHT:
-            share = hours[i] / 12 + (0.5 if hours[i] < 6 else -0.5)
-            cells[count] = int(row) * int(columns) + min(int(share * columns), int(columns) - 1)
+            share = turn_of(np.float32(-straight[i, 2]), np.float32(straight[i, 1]))
+            entry = np.uint64(int(row) * int(columns) + min(int(share * columns), int(columns) - 1))
             radius = np.sqrt(straight[i, 1] ** 2 + straight[i, 2] ** 2)
-            values[count, 0] = radius - usual[min(int(share * len(usual)), len(usual) - 1)]
-            squared = own[i, 0] ** 2 + own[i, 1] ** 2 + own[i, 2] ** 2
-            values[count, 1], values[count, 2] = 1 / (1 + squared / CLEAR_RANGE**2), shade[i]
-            count += 1
-    return cells[:count], values[:count]
+            radius -= usual[min(int(share * len(usual)), len(usual) - 1)]
+            weight = 1 / (1 + (own[i, 0] ** 2 + own[i, 1] ** 2 + own[i, 2] ** 2) / CLEAR_RANGE**2)
+            for k, value in enumerate((radius, weight, np.float64(shade[i]))):
+                level = min(max((value - LOWEST[k]) / UNITS[k] + 0.5, 1), (1 << BITS[k]) - 1)
+                entry = entry << np.uint64(BITS[k]) | np.uint64(level if value == value else 0)
+            entries[count], count = entry, count + 1
+    return entries[:count]
+
+
+@inlined
+def _unpack(entries: Array, start: int, values: Array) -> tuple[int, int]:
+    """Puts the values of the cell that begins at `start` in rows; returns it and its end."""
+    cell, end = entries[start] >> np.uint64(VALUE_BITS), start
+    while end < len(entries) and entries[end] >> np.uint64(VALUE_BITS) == cell:
+        entry = entries[end]
+        for k in range(2, -1, -1):
+            level, entry = entry & np.uint64((1 << BITS[k]) - 1), entry >> np.uint64(BITS[k])
+            values[end - start, k] = LOWEST[k] + UNITS[k] * np.int64(level) if level else np.nan
+        end += 1
+    return np.int64(cell), end
 
 
 @kernel
-def _by_cell(cells: Array, values: Array, count: int) -> tuple[Array, Array]:
-    """The values in order of cell, and within each of radius; and where each cell begins."""
-    bounds = np.zeros(count + 1, np.int64)
-    for cell in cells:
-        bounds[cell + 1] += 1
-    bounds = np.cumsum(bounds)
-    ends, ordered = bounds.copy(), np.empty_like(values)
-    for i, cell in enumerate(cells):
-        slot = ends[cell]
-        ends[cell] += 1
-        while slot > bounds[cell] and ordered[slot - 1, 0] > values[i, 0]:
-            for k in range(3):
-                ordered[slot, k] = ordered[slot - 1, k]
-            slot -= 1
-        for k in range(3):
-            ordered[slot, k] = values[i, k]
-    return ordered, bounds
-
-
-@kernel
-def _farthest_surface(values: Array, bounds: Array) -> Array:
+def _farthest_surface(entries: Array, cells: int) -> Array:
     """The wall is the farthest thing that was seen twice: people and vehicles pass before it."""
-    found = np.full((3, len(bounds) - 1), np.nan, np.float32)
-    for cell in range(len(bounds) - 1):
-        low, high = bounds[cell], bounds[cell + 1] - 1
+    found, end = np.full((3, cells), np.nan, np.float32), 0
+    values = np.empty((len(entries), 3), np.float32)  # only the first few pages are ever touched
+    while end < len(entries):
+        start = end
+        cell, end = _unpack(entries, start, values)
+        low, high = 0, end - start - 1
         while high > low and values[high, 0] - values[high - 1, 0] > SAME_SURFACE / 2:
             high -= 1
-        if high < low or (high == low and abs(values[low, 0]) > SAME_SURFACE):
+        if high == low and abs(values[low, 0]) > SAME_SURFACE:
             continue
         while values[high, 0] - values[low, 0] > SAME_SURFACE:
             low += 1
@@ -170,14 +169,12 @@ def _farthest_surface(values: Array, bounds: Array) -> Array:
 
 
 def surface_of(unroller: Unroller, grid: Grid) -> Surface:
-    cells, values = [np.empty(0, np.int32)], [np.empty((0, 3), np.float32)]
+    entered = [np.empty(0, np.uint64)]
     for straight, own, shade, sensor in unroller.views(grid.first, grid.first + CELL * grid.rows):
         box = np.array([grid.first, grid.rows, grid.columns, sensor])
-        entered = _enter(
-            straight, own, clock_of(straight.astype(np.float32)), shade, grid.usual, box
-        )
-        cells.append(entered[0])
-        values.append(entered[1])
-    ordered = _by_cell(np.concatenate(cells), np.concatenate(values), grid.rows * grid.columns)
-    offsets, sigmas, shades = _farthest_surface(*ordered).reshape(3, grid.rows, grid.columns)
+        entered.append(_enter(straight, own, shade, grid.usual, box).copy())
+    entries = np.concatenate(entered)
+    entries.sort()
+    found = _farthest_surface(entries, grid.rows * grid.columns)
+    offsets, sigmas, shades = found.reshape(3, grid.rows, grid.columns)
     return Surface(grid.radii + offsets, sigmas, shades)

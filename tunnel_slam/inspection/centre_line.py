@@ -5,31 +5,40 @@ import math
 import numpy as np
 
 from tunnel_slam.geometry import Array
-from tunnel_slam.pointops import Neighbours, kernel
+from tunnel_slam.pointops import Neighbours, inlined, kernel
 from tunnel_slam.registration.tube import axis_frame
 from tunnel_slam.results import chainage as along_route
 
 ASIDE = 3.0  # metres beyond the usual wall that are still the tunnel, as in a lay-by
 
 
+@inlined
+def _blend(nodes: Array, row: int, column: int, share: float) -> float:
+    here, there = nodes[np.uint64(row), column], nodes[np.uint64(row + 1), column]
+    return here + share * (there - here)
+
+
 @kernel
-def _straighten(points: Array, starts: Array, nodes: Array, step: float) -> Array:
+def _straighten(points: Array, pose: Array, starts: Array, nodes: Array, step: float) -> Array:
     """`nodes` has rows of origin, tangent, left and up. Beyond its ends, the line is straight."""
-    found = np.empty((len(points), 3))
+    found, last = np.empty((len(points), 3)), len(nodes) - 2
     for i in range(len(points)):
-        place, last = starts[i % len(starts)], len(nodes) - 2
-        left = up = 0.0
+        x, y, z = points[i, 0], points[i, 1], points[i, 2]
+        for axis in range(3):
+            turned = pose[axis, 0] * x + pose[axis, 1] * y + pose[axis, 2] * z
+            found[i, axis] = turned + pose[axis, 3]
+    for i in range(len(points)):
+        place, left, up = starts[min(i, len(starts) - 1)], 0.0, 0.0
         for _ in range(8):
             k = min(max(int(place), 0), last)
             share = place - k
             turn = min(max(share, 0.0), 1.0)
             ahead = left = up = 0.0
-            a, b = nodes[k], nodes[k + 1]
             for axis in range(3):
-                offset = points[i, axis] - a[axis] - share * (b[axis] - a[axis])
-                ahead += offset * (a[3 + axis] + turn * (b[3 + axis] - a[3 + axis]))
-                left += offset * (a[6 + axis] + turn * (b[6 + axis] - a[6 + axis]))
-                up += offset * (a[9 + axis] + turn * (b[9 + axis] - a[9 + axis]))
+                offset = found[i, axis] - _blend(nodes, k, axis, share)
+                ahead += offset * _blend(nodes, k, 3 + axis, turn)
+                left += offset * _blend(nodes, k, 6 + axis, turn)
+                up += offset * _blend(nodes, k, 9 + axis, turn)
             place += ahead / step
             if abs(ahead) < 0.02:
                 break
@@ -50,10 +59,12 @@ class CentreLine:
         self._nodes = np.hstack([table[:, :3], tangents, lefts, np.cross(tangents, lefts)])
         self._nearest = Neighbours(table[:, :3])
 
-    def straightened(self, points: Array, near: Array | None = None) -> Array:
-        """Chainage, left and up of N x 3 points. It is faster if all are `near` one place."""
-        starts = self._nearest.query(points if near is None else near[None])[:, 0].astype(float)
-        found = _straighten(np.ascontiguousarray(points, float), starts, self._nodes, self._step)
+    def straightened(self, points: Array, seen_from: Array | None = None) -> Array:
+        """Chainage, left and up of N x 3 points: of the map, or of a sensor with this pose."""
+        pose = np.eye(4) if seen_from is None else np.ascontiguousarray(seen_from)
+        starts = self._nearest.query(points if seen_from is None else pose[None, :3, 3])[:, 0]
+        points = np.ascontiguousarray(points, float)
+        found = _straighten(points, pose, starts.astype(float), self._nodes, self._step)
         found[:, 0] += self.first
         return found
 

@@ -34,13 +34,14 @@ class Atlas:
         self.correction: Array | None = None if saved else np.eye(4)  # map_from_world
         self._voxel, self._live = settings.map.voxel, live
         self._nodes: list[int] = []
-        self._submaps: list[Submap] = []
+        self._submaps: list[Future[Submap]] = []
         self._revisits: Revisits | None = None
         if saved:
             self._revisits = Localiser(saved, registrar)
         elif settings.loops.enabled:
             self._revisits = Loops(registrar)
         self._thread = ThreadPoolExecutor(1, "revisits")
+        self._thinning = ThreadPoolExecutor(1, "thinning")
         self._pending: deque[Future[Anchor | None]] = deque()
         self._anchor: Anchor | None = None
 
@@ -61,20 +62,25 @@ class Atlas:
         pose, size = graph.pose(node), sweep.frame.typical_range
         from_last = invert(graph.pose(last)) @ pose
         way = separation(from_last, np.eye(4))[0] if last < node else 1.0
-        submap = Submap.of(sweep.scan.middle_ns, sweep.cloud, size, self._voxel, way)
+        submap = self._thinning.submit(
+            lambda: Submap.of(sweep.scan.middle_ns, sweep.cloud, size, self._voxel, way)
+        )
         if node in self:
-            self._submaps[index := self._nodes.index(node)] = submap
+            index = self._nodes.index(node)
+            self._submaps[index] = submap
             if revisits:
-                self._thread.submit(revisits.replace, index, submap)
+                self._thread.submit(lambda: revisits.replace(index, submap.result()))
             return
         self._nodes.append(node)
         self._submaps.append(submap)
         if revisits:
             drift, reach = self.drift, TUNNEL_REACH if in_tunnel else OPEN_REACH * size
             errors = drift.covariance(last, node), math.sqrt(drift.variance(last, node))
-            step = Step(submap, pose, from_last, *errors, *drift.so_far(node), reach)
+            step = Step(pose, from_last, *errors, *drift.so_far(node), reach)
             behind = self._live and len(self._pending) > LAG
-            self._pending.append(self._thread.submit(revisits.add, step, behind))
+            self._pending.append(
+                self._thread.submit(lambda: revisits.add(submap.result(), step, behind))
+            )
 
     def hint(self, map_from_lidar: Array, graph: Smoother) -> None:
         if isinstance(self._revisits, Localiser) and self._nodes:
@@ -104,7 +110,8 @@ class Atlas:
     def keyframes(self, poses: Array, localised: Array) -> KeyframeMap:
         """Given these of all scans."""
         kept = np.flatnonzero(localised[self._nodes])
-        return KeyframeMap([self._submaps[k] for k in kept], [poses[self._nodes[k]] for k in kept])
+        submaps = [self._submaps[k].result() for k in kept]
+        return KeyframeMap(submaps, [poses[self._nodes[k]] for k in kept])
 
     def as_it_stands(self, graph: Smoother) -> KeyframeMap:
         """Up to the last match as the loops have it, and from there on by odometry."""
@@ -113,7 +120,8 @@ class Atlas:
         solved = self._anchor.keyframe + 1 if self._anchor else 0
         poses = self._revisits.own.poses[:solved] if isinstance(self._revisits, Loops) else []
         poses += [correction @ graph.pose(node) for node in self._nodes[len(poses) :]]
-        return replace(self.saved or KeyframeMap([], []), submaps=list(self._submaps), poses=poses)
+        submaps = [submap.result() for submap in self._submaps]
+        return replace(self.saved or KeyframeMap([], []), submaps=submaps, poses=poses)
 
     def wait(self) -> None:
         self._take(waiting=0)

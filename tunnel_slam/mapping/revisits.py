@@ -35,9 +35,8 @@ HINT_REACH = 4.0  # metres
 
 @dataclass(frozen=True)
 class Step:
-    """A new keyframe, with the odometry's view of it."""
+    """The odometry's view of a new keyframe."""
 
-    submap: Submap
     pose: Array
     from_last: Array
     covariance: Array  # of `from_last`
@@ -72,11 +71,11 @@ class Revisits(ABC):
     def replace(self, index: int, submap: Submap) -> None:
         self.own.submaps[index] = submap
 
-    def add(self, step: Step, hurried: bool) -> Anchor | None:
+    def add(self, submap: Submap, step: Step, hurried: bool) -> Anchor | None:
         """News of the map's frame, if there is any. When `hurried`, it only takes note."""
         poses = self.own.poses
         poses.append(poses[-1] @ step.from_last if poses else step.pose)
-        self.own.submaps.append(step.submap)
+        self.own.submaps.append(submap)
         self._steps.append(step)
         index = len(poses) - 1
         pause = self.FOLLOW_EVERY if self._locked else min(1 + self._misses // PATIENCE, PATIENCE)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress
 
 import numpy as np
@@ -24,7 +25,7 @@ from tunnel_slam.tracking.surfels import NORMAL, THICKNESS, Frame, Surface
 
 FREE_SHARE = 0.025  # a direction that less than this share of the surface resists is free
 FEWEST_MATCHES = 30
-COARSE_SAMPLES = 600
+COARSE_SAMPLES, ROUGH_SAMPLES = 600, 300
 MOST_ITERATIONS = 12
 SAME_PARTNERS = 0.15  # spacings; a search for nearest neighbours costs more than all the rest
 LEAN = 0.06  # metres
@@ -120,9 +121,12 @@ class _Walls:
     """Some of a frame's samples against a surface. Their partners last while they barely move."""
 
     def __init__(self, frame: Frame, most: int, target: Surface, held: Array) -> None:
-        self._frame, self._target, self._held = frame, target, held
-        self._samples = evenly(frame.samples, most)
+        self._frame, self._most, self._target, self._held = frame, most, target, held
         self._matched: tuple[Array, float, Array] | None = None  # transform, slack and partners
+
+    @cached_property
+    def _samples(self) -> Array:
+        return evenly(self._frame.samples, self._most)
 
     def _partners(self, moved: Array, transform: Array, slack: float) -> Array:
         frame = self._frame
@@ -200,11 +204,12 @@ class _Solver:
 
     def approach(self, transform: Array, slack: float) -> Array | None:
         """Bring the walls together from afar."""
-        frame, walls = (
-            self.frame,
-            _Walls(self.frame, COARSE_SAMPLES, self.target, self.directions.held),
+        frame, held = self.frame, self.directions.held
+        rough, coarse = (
+            _Walls(frame, n, self.target, held) for n in (ROUGH_SAMPLES, COARSE_SAMPLES)
         )
         for _ in range(3 * MOST_ITERATIONS if slack > CLOSE_ENOUGH * frame.typical_range else 0):
+            walls = rough if slack > frame.spacing and not frame.beams else coarse
             if (fit := walls.fit(transform, slack)) is None:
                 return None
             transform = transform @ from_vector(fit.step)
