@@ -123,12 +123,14 @@ class Neighbours:
         self.count = len(points)
         self._tree = KDTree(as_float32(points)) if self.count else None
 
-    def query(self, points: Array, k: int = 1, reach: float | None = None) -> Array:
-        """N x k indices, nearest first."""
+    def query(
+        self, points: Array, k: int = 1, reach: float | None = None, roughly: bool = False
+    ) -> Array:
+        """N x k indices, nearest first. `roughly`, a few may be twice as far as the right ones."""
         if self._tree is None or not len(points):
             return np.zeros((len(points), k), np.int32)
         _, found = self._tree.query(
-            as_float32(points), k=k, distance_upper_bound=reach, sqr_dists=True
+            as_float32(points), k=k, eps=float(roughly), distance_upper_bound=reach, sqr_dists=True
         )
         return np.minimum(found, self.count).astype(np.int32).reshape(-1, k)
 

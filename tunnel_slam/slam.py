@@ -251,7 +251,7 @@ class Slam:
         footing.take(prediction.seconds, support, separation(pose, prediction.state.pose)[0], graph)
         if graph.newest.pose is not before:  # withdrawn guesses have moved the past
             pose = graph.newest.pose @ invert(before) @ pose
-        start, edges = replace(prediction.state, pose=pose), edges + self._due_links()
+        start, edges = prediction.corrected(pose, graph.newest), edges + self._due_links()
         preintegrated = self._motion.reconcile(prediction, graph.newest, pose, found)
         graph.add_node(start, preintegrated, prediction.inertial, findings.roll, edges)
         self._motion.advance(

@@ -49,6 +49,12 @@ class Prediction:
     def inertial(self) -> bool:
         return self.readings is not None
 
+    def corrected(self, pose: Array, last: State) -> State:
+        """With the pose as tracked. The nearer to the solution, the less iSAM2 relinearises."""
+        way = (pose - last.pose)[:3, 3]
+        velocity = self.state.velocity if self.inertial else way / self.seconds
+        return State(pose, velocity, self.state.bias)
+
 
 def _preintegrate(readings: Readings | None, seconds: float, bias: Array, noise: Array) -> Any:
     """Steady motion is an IMU that feels nothing, in a world without gravity."""

@@ -24,6 +24,7 @@ SAMPLES = 4000
 MOST_SURFELS = 40_000
 EDGE_ON = 0.04  # cosine; the points of one scan line lie in a plane through the sensor
 LINE_GAP = 0.05  # between scan lines, as a share of the range
+REFITTED = 5
 MEMORY = 15  # keyframes for which the local map keeps a surfel that none has seen
 
 
@@ -64,7 +65,7 @@ def unorganised_frame(points: Array, reflectivity: Array | None, widest: float =
         thinned = voxel_means(thinned, spacing)
     surfels = np.zeros((len(thinned), COLUMNS), np.float32)
     surfels[:, :3] = points = thinned[:, :3]
-    around = Neighbours(points).query(points, NEIGHBOURS, 10 * spacing)
+    around = Neighbours(points).query(points, NEIGHBOURS, 10 * spacing, roughly=True)
     _fit_planes(surfels, np.arange(len(points)), around)
     if logarithm is not None:
         surfels[:, SHADE] = thinned[:, 3]
@@ -131,7 +132,12 @@ class NearestSurface:
         old = _carried(self.surfels, np.flatnonzero(kept), invert(surface_from_frame))
         ages = np.concatenate([ages[:-1][kept], np.zeros(len(fresh), np.int32)])
         joined = NearestSurface(np.concatenate([old, fresh]), ages)
-        seen = np.flatnonzero(ages == 0)
-        around = joined._tree.query(joined.surfels[seen, :3], NEIGHBOURS, 10 * frame.spacing)
+        # An old surfel's neighbours change slowly, so only some are fitted again.
+        seen = np.append(
+            np.flatnonzero(ages[: len(old)] == 0)[::REFITTED], range(len(old), len(ages))
+        )
+        seen = seen.astype(np.int64)
+        points = joined.surfels.take(seen, 0)[:, :3]
+        around = joined._tree.query(points, NEIGHBOURS, 10 * frame.spacing, roughly=True)
         _fit_planes(joined.surfels, seen, around)
         return joined
