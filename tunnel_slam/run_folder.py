@@ -88,18 +88,16 @@ def _write_cloud(path: Path, result: Result, voxel: float) -> Array:
 def _write_files(path: Path, result: Result, settings: Settings) -> Run:
     with ThreadPoolExecutor(1, "writer") as beside:
         cloud = beside.submit(_write_cloud, path / "map.laz", result, settings.map.voxel)
-        saved = beside.submit(write_map, path / "map", result.map)
-        table, lining = _poses_table(result), unroll(result.map, result.saved)
+        write_map(path / "map", result.map)
+        write_trajectory(path / "trajectory.tum", result.in_grid, bool(result.summary["control"]))
+        write_trajectory(path / "odometry.tum", result.odometry)
+        write_text(path / "poses.csv", table := _poses_table(result))
+        write_text(path / "config.yaml", settings.to_yaml())
+        if lining := unroll(result.map, result.saved):
+            write_lining(path, lining)
+        if result.images:
+            write_images(path, result.images, result.map.grid_from_map)
         run = Run(result.summary, _columns(table), cloud.result(), lining)
-        saved.result()
-    write_trajectory(path / "trajectory.tum", result.in_grid, bool(result.summary["control"]))
-    write_trajectory(path / "odometry.tum", result.odometry)
-    write_text(path / "poses.csv", table)
-    write_text(path / "config.yaml", settings.to_yaml())
-    if lining:
-        write_lining(path, lining)
-    if result.images:
-        write_images(path, result.images, result.map.grid_from_map)
     write_text(path / "report.html", render_report(run, None))
     write_text(path / "summary.json", json.dumps(result.summary, indent=2) + "\n")
     return run

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from tunnel_slam.errors import InputError
-from tunnel_slam.formats.point_times import seconds_after
+from tunnel_slam.formats.point_times import PointTimes, point_times
 from tunnel_slam.geometry import Array, from_quaternion, rigid
+from tunnel_slam.pointops import kernel
 from tunnel_slam.sensors import SECOND_NS, ImuSample, Scan, WheelSample
 
 FIELD_TYPES = dict(enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8"), 1))
@@ -59,9 +60,39 @@ def _fields(cloud: Any, names: tuple[str, ...]) -> Iterator[Array]:
 
 
 def _varies(values: Array) -> bool:
-    probe = values.flat[:: values.size // 997 | 1]
+    probe = values.flat[:: values.size // 449 | 1]
     probe = probe[probe > 0]
     return bool(len(probe) and probe.min() < probe.max())
+
+
+def _typed(values: Array, *kinds: str) -> Array:
+    """Read-only, and of the last kind unless of another, so that few kernels are compiled."""
+    view = (values if values.dtype in kinds else values.astype(kinds[-1])).view()
+    view.flags.writeable = False
+    return view
+
+
+@kernel
+def _unpack(
+    x: Array,
+    y: Array,
+    z: Array,
+    shade: Array,
+    time: Array,
+    origin: float,
+    unit: float,
+    low: float,
+    high: float,
+) -> tuple[Array, Array, Array]:
+    """All fields in one pass over the message, which is larger than the cache."""
+    points = np.empty((*x.shape, 3), np.float32)
+    shades, seconds = np.empty(x.shape, np.float32), np.empty(x.shape, np.float32)
+    for row in range(len(x)):
+        for i in range(x.shape[1]):
+            points[row, i, 0], points[row, i, 1] = x[row, i], y[row, i]
+            points[row, i, 2], shades[row, i], value = z[row, i], shade[row, i], time[row, i]
+            seconds[row, i] = (value - origin) * unit if low <= value <= high else np.nan
+    return points, shades, seconds
 
 
 def decode_cloud(cloud: Any) -> Scan:
@@ -73,13 +104,14 @@ def decode_cloud(cloud: Any) -> Scan:
     if len(columns := list(_fields(cloud, ("x", "y", "z")))) < 3:
         raise InputError("a cloud lacks one of the fields x, y and z")
     with np.errstate(over="ignore", invalid="ignore"):
-        times = (seconds_after(stamp_ns, field) for field in _fields(cloud, TIME_FIELDS))
-        return Scan(
-            stamp_ns,
-            np.stack(columns, axis=-1),
-            next(filter(_varies, _fields(cloud, SHADE_FIELDS)), None),
-            next((seconds for seconds in times if seconds is not None), None),
-        )
+        shade = next(filter(_varies, _fields(cloud, SHADE_FIELDS)), None)
+        timed = (point_times(stamp_ns, field) for field in _fields(cloud, TIME_FIELDS))
+        times = next(filter(None, timed), None)
+        values, *scale = times or PointTimes(columns[0], 0.0, 0.0, 0.0, 0.0)
+        x, y, z = (_typed(column, "f4") for column in columns)
+        extras = _typed(x if shade is None else shade, "u2", "f4"), _typed(values, "u4", "f4", "f8")
+    points, shades, seconds = _unpack(x, y, z, *extras, *scale)
+    return Scan(stamp_ns, points, None if shade is None else shades, seconds if times else None)
 
 
 def decode_imu(message: Any) -> ImuSample:

@@ -1,5 +1,7 @@
 """The times of a cloud's points. Drivers differ in unit and origin, and a few may be wild."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tunnel_slam.geometry import Array
@@ -7,7 +9,7 @@ from tunnel_slam.sensors import SECOND_NS, USUAL_SWEEP
 
 UNITS = (1.0, 1e-3, 1e-6, 1e-9)
 SWEEPS = (0.001, 1.0)  # seconds; the two are as far apart as the units, so at most one unit fits
-PROBES = 997
+PROBES = 449
 
 
 def _sane_range(probe: Array) -> tuple[float, float]:
@@ -19,8 +21,18 @@ def _sane_range(probe: Array) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def seconds_after(stamp_ns: int, times: Array) -> Array | None:
-    """NaN for a wild time; None if the values say nothing of the sweep."""
+class PointTimes(NamedTuple):
+    """A value between `low` and `high` is (value - origin) * unit seconds after the stamp."""
+
+    values: Array
+    origin: float
+    unit: float
+    low: float
+    high: float
+
+
+def point_times(stamp_ns: int, times: Array) -> PointTimes | None:
+    """None if the values say nothing of the sweep."""
     if times.dtype.kind == "u" and times.itemsize == 4 and times.flat[0] >= 2**32 - SECOND_NS:
         times = times.view(times.dtype.str.replace("u", "i"))  # negative, in an unsigned field
     probe = times.flat[:: times.size // PROBES | 1].astype(float)
@@ -37,10 +49,4 @@ def seconds_after(stamp_ns: int, times: Array) -> Array | None:
     origin = next(origin for origin in origins if abs(first - origin) * unit < SWEEPS[1])
     if unit == 1 and not origin and span > 0.9:  # shares of the sweep
         unit = USUAL_SWEEP
-    with np.errstate(over="ignore", invalid="ignore"):
-        seconds = (times - np.float64(origin) if origin else times).astype(np.float32)
-        seconds *= unit
-    low, high = (low - origin) * unit, (high - origin) * unit
-    if not low <= seconds.min() <= seconds.max() <= high:
-        seconds[~((seconds >= low) & (seconds <= high))] = np.nan
-    return seconds
+    return PointTimes(times, origin, unit, low, high)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import gtsam
@@ -87,6 +88,7 @@ class Edge:
         covariance = np.eye(6) - along_axis(axis, 1 - 0.001**2)
         return [cls("rest", 0, node, rest, covariance, axis)]
 
+    @cached_property
     def factor(self) -> Any:
         # Tracking has been verified against the whole scan; the others may be outvoted.
         noise = _robust(self.covariance, outvotable=self.cue != "tracking")

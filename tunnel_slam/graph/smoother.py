@@ -209,7 +209,7 @@ class Smoother:
             for factor in own:
                 graph.add(factor)
             for edge in edges:
-                graph.add(edge.factor())
+                graph.add(edge.factor)
                 if edge.earlier < self._first and edge.earlier not in self._guests:
                     self._guests.add(edge.earlier)
                     self._tie(edge.earlier, graph, values)
@@ -219,7 +219,7 @@ class Smoother:
         """A pose from before the window joins it rigidly. The window may have moved since."""
         steps = (node.step for node in self._nodes[guest + 1 : self._first + 1])
         relative = orthonormal(reduce(np.matmul, steps))
-        graph.add(Edge("tracking", guest, self._first, relative, 1e-8 * np.eye(6)).factor())
+        graph.add(Edge("tracking", guest, self._first, relative, 1e-8 * np.eye(6)).factor)
         values.insert(X(guest), gtsam.Pose3(self._opening_pose @ invert(relative)))
 
     def _begin(self, first: int) -> tuple[Any, Any]:

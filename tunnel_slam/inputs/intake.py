@@ -44,7 +44,7 @@ class Arrival:
 
 def _mark(data: Any) -> int:
     view = memoryview(data).cast("B")
-    return zlib.crc32(view[:: len(view) // 4099 | 1].tobytes())
+    return zlib.crc32(view[:: len(view) // 1021 | 1].tobytes())
 
 
 class Intake:

@@ -29,7 +29,7 @@ class SweepDecoder:
         scan = decode_cloud(message)
         self._stamps.append(scan.stamp_ns)
         prepared = self._prepare(scan)
-        if not np.nan_to_num(scan.points.flat[:: scan.points.size // 997 | 1]).any():
+        if not (np.abs(scan.points.flat[:: scan.points.size // 449 | 1]) > 0).any():
             return prepared
         scan, layout = prepared.scan, self._prepare.layout
         self._times = "absent" if scan.times is None else "given"

@@ -31,6 +31,7 @@ SAME_PARTNERS = 0.15  # spacings; a search for nearest neighbours costs more tha
 LEAN = 0.06  # metres
 # Beam biases and sampling, which no averaging removes, in spacings; unorganised and organised.
 LEAST_SIGMA = (0.015, 0.006)
+SETTLED = (0.012, 0.04)  # spacings that the last step may have; of a whole frame and of a sketch
 CLOSE_ENOUGH = 0.012  # slack, as a share of the typical range, that needs no coarse phase
 
 
@@ -231,7 +232,7 @@ class _Solver:
             followed = [_follow(place.proofs, target, transform, self.reach) for place in places]
             step = fit.step + np.array([length for length, _ in followed]) @ free
             transform = transform @ from_vector(step)
-            if np.linalg.norm(step * self._sizes) < 0.012 * frame.spacing:
+            if np.linalg.norm(step * self._sizes) < SETTLED[frame.sketch] * frame.spacing:
                 break
 
         assert fit is not None
