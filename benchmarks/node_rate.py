@@ -1,4 +1,7 @@
-"""The clouds that the node answers, and how soon, with IMU and camera, over real DDS."""
+"""The clouds that the node answers, and how soon, with IMU and camera, over real DDS.
+
+A latency runs from when the player has handed a cloud to DDS until the node publishes its pose.
+"""
 
 import argparse
 import json
@@ -36,7 +39,7 @@ def measure(bag, out, options):
     heard = json.loads((out / "heard.json").read_text())
     answers, sent = heard["odometry"], np.array(heard["sent_at"])
     clouds = [round((answer["stamp"] - answers[0]["stamp"]) / 1e8) for answer in answers]
-    delays = 1000 * ([answer["heard_at"] for answer in answers] - sent[clouds])
+    delays = 1000 * ([answer["published_at"] for answer in answers] - sent[clouds])
     ate = score(read_trajectory(next(out.glob("*/trajectory.tum"))), read_prism_track(bag)).figures[
         "ate_rmse"
     ]
@@ -48,11 +51,13 @@ def measure(bag, out, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--length", type=float, default=40.0)
-    motion = DriveSpec(parser.parse_args().length)
+    parser.add_argument("--work", type=Path, help="keeps the bags, or holds them already")
+    arguments = parser.parse_args()
+    motion = DriveSpec(arguments.length)
     print_header("clouds", "answered", "latency: median, 99 % (ms)", "ATE (m)", "registrar factors")
     with tempfile.TemporaryDirectory() as scratch:
         for number, (name, (columns, period, options)) in enumerate(CASES.items()):
-            if not (bag := Path(scratch) / f"bag{columns}").exists():
+            if not (bag := Path(arguments.work or scratch) / f"bag{columns}").exists():
                 drive.IMAGE_PERIOD = period
                 drive.Drive(coripe_like(FIRST_SEED), motion, lidar_size=(128, columns)).record(bag)
             print_row(name, *measure(bag, Path(scratch) / str(number), options))

@@ -62,7 +62,7 @@ class Listener:
                 kind, f"/tunnel_slam/{name}", lambda m, name=name: self.view(name, m), 5
             )
 
-    def odometry(self, message):
+    def odometry(self, message, info):
         pose, twist = message.pose.pose, message.twist.twist
         self.heard["odometry"].append(
             {
@@ -71,7 +71,7 @@ class Listener:
                 "pose": numbers(pose.position, pose.orientation),
                 "twist": numbers(twist.linear, twist.angular),
                 "variances": list(message.pose.covariance[::7]),
-                "heard_at": time.monotonic(),
+                "published_at": info["source_timestamp"] / 1e9,
             }
         )
 
@@ -151,7 +151,7 @@ def play(options, slam):
                 )
             publishers[connection.topic].publish(bytes(raw))
             if connection.topic == CLOUDS:
-                sent_at.append(time.monotonic())
+                sent_at.append(time.time())
                 if not options.speed:
                     spin(lambda: len(answers) == len(sent_at), 20)
                 if options.initial_pose and len(sent_at) == 5:
