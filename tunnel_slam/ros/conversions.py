@@ -40,7 +40,8 @@ def pose(matrix: Array) -> Any:
 
 
 def transform(stamp_ns: int, parent: str, child: str, matrix: Array) -> Any:
-    moved = Transform(translation=_named(Vector3, matrix[:3, 3]), rotation=pose(matrix).orientation)
+    rotation = _named(Quaternion, quaternion_from_matrix(matrix))
+    moved = Transform(translation=_named(Vector3, matrix[:3, 3]), rotation=rotation)
     return TransformStamped(header=header(stamp_ns, parent), child_frame_id=child, transform=moved)
 
 

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
 from itertools import chain
-from threading import Condition
+from threading import Condition, Event
 from typing import Any
 
 from tunnel_slam.formats.messages import stamp_of
@@ -14,7 +14,7 @@ from tunnel_slam.sensors import SECOND_NS
 
 LATCHED = {"static_transforms": 1000, "camera_info": 1, "hint": 1}
 CLOUD_DEPTH = 10
-IMU_WAIT = 0.04  # seconds
+IMU_WAIT, LONGEST_WAY_GIVEN = 0.04, 0.04  # seconds
 IMU_LEAD_NS = 80_000_000  # most of a sweep
 
 
@@ -33,6 +33,8 @@ class Inbox:
         self._cloud_ns: int | None = None
         self._imu_ns: int | None = None
         self._closed = False
+        self._answered = Event()
+        self._answered.set()
         self._reported: dict[str, int] = {}
 
     def put(self, kind: str, message: Any) -> None:
@@ -79,6 +81,14 @@ class Inbox:
             self._closed = True
             self._changed.notify()
 
+    def give_way(self) -> None:
+        """Leave the GIL to tracking until its cloud is `answered`. Messages wait in DDS."""
+        self._answered.wait(LONGEST_WAY_GIVEN)
+        self._answered.set()
+
+    def answered(self) -> None:
+        self._answered.set()
+
     def _imu_caught_up(self) -> bool:
         """Also true without an IMU, or with one that has stopped."""
         if self._imu_ns is None:
@@ -96,6 +106,8 @@ class Inbox:
             others = [letter for queue in self._others.values() for letter in queue]
             for queue in self._others.values():
                 queue.clear()
+            if len(self._clouds) == 1:
+                self._answered.clear()
             return [*others, self._clouds.popleft()]
 
     def __iter__(self) -> Iterator[Letter]:

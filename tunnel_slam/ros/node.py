@@ -24,7 +24,7 @@ from tunnel_slam.ros.inbox import Inbox
 from tunnel_slam.ros.outputs import Outputs
 from tunnel_slam.ros.robot_odometry import RobotOdometry
 from tunnel_slam.ros.services import offer
-from tunnel_slam.ros.subscriptions import MatchedSubscription
+from tunnel_slam.ros.subscriptions import MatchedSubscription, drop_qos_events
 from tunnel_slam.ros.tracking import Tracking
 from tunnel_slam.settings import Settings, Topics
 from tunnel_slam.slam import Slam
@@ -89,6 +89,7 @@ class SlamNode(Node):
     def _rematch(self) -> None:
         for subscription in self._inputs:
             subscription.rematch()
+        drop_qos_events(self)
 
     def _new_feed(self, tree: StaticTree) -> Feed:
         return Feed(Slam(self.settings, live=True, saved=self._saved), tree, self._topics.image)
@@ -108,7 +109,8 @@ class SlamNode(Node):
             self.get_logger().info(f"{READY} on {self._inputs[-1].topic}")
             try:
                 while not interrupted() and not running.done():
-                    executor.spin_once(timeout_sec=0.1)
+                    executor.spin_once()  # the timers wake it
+                    self._inbox.give_way()
             finally:
                 self._inbox.close()
             running.result()

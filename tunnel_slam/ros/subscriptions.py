@@ -7,6 +7,13 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 
 
+def drop_qos_events(node: Node) -> None:
+    """rclpy polls each handler in Python for every message, which costs more than a scan does."""
+    for endpoint in (*node.subscriptions, *node.publishers):
+        while endpoint.event_handlers:
+            node.remove_waitable(endpoint.event_handlers.pop())
+
+
 class MatchedSubscription:
     """Best effort matches any publisher, but loses large messages that reliability repairs."""
 

@@ -10,6 +10,7 @@ from tunnel_slam.formats.messages import frame_of, pose_of
 from tunnel_slam.formats.static_tf import StaticTree
 from tunnel_slam.geometry import Array
 from tunnel_slam.inputs.feed import Feed
+from tunnel_slam.results import Estimate
 from tunnel_slam.ros.health import Health
 from tunnel_slam.ros.inbox import Inbox, Letter
 from tunnel_slam.ros.keeper import Keeper
@@ -55,7 +56,7 @@ class Tracking:
             self._reset(Future())
             scan = self._feed.admit(cloud)
         feed = self._feed
-        if scan and (estimate := feed.track(scan, partial(self._outputs.publish_pose, feed))):
+        if scan and (estimate := feed.track(scan, self._publish)):
             self._outputs.show(feed.as_stamped_now(estimate), feed.slam)
             self._health.estimate = estimate
             self._keeper.keep(estimate)
@@ -63,6 +64,10 @@ class Tracking:
                 feed.slam.hint(self._hint)
                 self._hint = None
         self._health.review(feed, self._keeper.problem)
+
+    def _publish(self, estimate: Estimate) -> None:
+        self._outputs.publish_pose(self._feed, estimate)
+        self._inbox.answered()
 
     def _take_hint(self, message: Any) -> None:
         settings, pose = self._feed.slam.settings, pose_of(message.pose.pose)

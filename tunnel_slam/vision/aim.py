@@ -70,11 +70,11 @@ class Aim:
         self._misses: list[Array] = []  # between the two directions of travel
 
     def add(self, shot: Shot, pose: Array, graph: Smoother, free_axis: Array | None) -> None:
-        """`pose` is the sweep's; along `free_axis` it may be a mere guess."""
+        """`pose` is that of the graph's newest sweep, as tracked; along `free_axis` it may be a mere guess."""
         self._pause -= 1
         if self.settled or self._pause > 0:
             return
-        before, self._before = self._before, (shot, len(graph), _small(shot.picture))
+        before, self._before = self._before, (shot, len(graph) - 1, _small(shot.picture))
         if before is None or before[2].shape != self._before[2].shape:
             return
         flow = _flow(before[2], self._before[2])

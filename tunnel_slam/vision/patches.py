@@ -7,67 +7,78 @@ which lies farther off than its centre, and the camera would measure too short a
 import math
 
 import numpy as np
+from numba import njit
 
 from tunnel_slam.geometry import Array
-from tunnel_slam.pointops import kernel
+from tunnel_slam.pointops import inlined, kernel
 
 HALF, SPACING = 5, 1.5  # samples from a patch's centre to its border, and pixels between them
 ARM = HALF * SPACING
 STENCIL = ARM * np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]], np.float32)
 LEAST_SHARED = 0.6  # of two patches' slopes
 LEAST_CORNER = 0.12  # likewise, in their weaker direction
+SIDE = 2 * HALF + 1
+SAMPLES = 128  # of a patch, row by row, and padded to whole vectors
+ACROSS, DOWN = np.float32(np.divmod(np.arange(SAMPLES).clip(max=SIDE**2 - 1), SIDE))[::-1] - HALF
+REAL = np.float32(np.arange(SAMPLES) < SIDE**2)
+INNER = np.float32((np.abs(ACROSS) < HALF) & (np.abs(DOWN) < HALF))
+HALVE = np.float32(0.5)
+summing = njit(error_model="numpy", fastmath=True)  # an image has no NaN, and sums must vectorise
 
 
-@kernel
-def _sample(image: Array, stencil: Array, x: float, y: float, level: int, patch: Array) -> None:
+@summing
+def _sample(
+    image: Array, stencil: Array, x: float, y: float, level: int, places: Array, patch: Array
+) -> None:
     """The patch around (x, y) that has this image of `STENCIL`; of zero mean and unit power."""
-    shrink, (height, width) = 0.5**level, image.shape
-    bend = 2.0**level / (2 * HALF * HALF)
-    ux, uy = (
-        (stencil[1, 0] - stencil[2, 0]) / (2 * HALF),
-        (stencil[1, 1] - stencil[2, 1]) / (2 * HALF),
-    )
-    vx, vy = (
-        (stencil[3, 0] - stencil[4, 0]) / (2 * HALF),
-        (stencil[3, 1] - stencil[4, 1]) / (2 * HALF),
-    )
-    uux = (stencil[1, 0] + stencil[2, 0] - 2 * stencil[0, 0]) * bend
-    uuy = (stencil[1, 1] + stencil[2, 1] - 2 * stencil[0, 1]) * bend
-    vvx = (stencil[3, 0] + stencil[4, 0] - 2 * stencil[0, 0]) * bend
-    vvy = (stencil[3, 1] + stencil[4, 1] - 2 * stencil[0, 1]) * bend
-    total = squares = 0.0
-    for j in range(-HALF, HALF + 1):
-        row_x, row_y = x * shrink + (vx + vvx * j) * j, y * shrink + (vy + vvy * j) * j
-        for i in range(-HALF, HALF + 1):
-            u = min(max(row_x + (ux + uux * i) * i, 0.0), width - 1.001)
-            v = min(max(row_y + (uy + uuy * i) * i, 0.0), height - 1.001)
-            c, r, one = np.uint64(u), np.uint64(v), np.uint64(1)
-            u, v = u - c, v - r
-            top = image[r, c] + u * (image[r, c + one] - image[r, c])
-            below = image[r + one, c] + u * (image[r + one, c + one] - image[r + one, c])
-            patch[j + HALF, i + HALF] = value = top + v * (below - top)
-            total, squares = total + value, squares + value * value
-    mean = total / patch.size
-    scale = 1 / math.sqrt(max(squares / patch.size - mean * mean, 1e-12))
-    for j in range(len(patch)):
-        for i in range(len(patch)):
-            patch[j, i] = (patch[j, i] - mean) * scale
+    width, pixels = image.shape[1], image.reshape(-1)
+    for axis in range(2):
+        centre, right, left, below, above = stencil[:, axis]
+        start, bend = np.float32((y if axis else x) / (1 << level)), (1 << level) / (2 * HALF**2)
+        u, v = np.float32((right - left) / (2 * HALF)), np.float32((below - above) / (2 * HALF))
+        uu = np.float32((right + left - 2 * centre) * bend)
+        vv = np.float32((below + above - 2 * centre) * bend)
+        last = np.float32(image.shape[1 - axis] - 1.001)
+        for k in range(SAMPLES):
+            place = start + (u + uu * ACROSS[k]) * ACROSS[k] + (v + vv * DOWN[k]) * DOWN[k]
+            places[axis, k] = min(max(place, np.float32(0)), last)
+    for k in range(SAMPLES):
+        column, row = np.uint32(places[0, k]), np.uint32(places[1, k])
+        u, v = places[0, k] - np.float32(column), places[1, k] - np.float32(row)
+        at, under, one = np.uint64(row * width + column), np.uint64(width), np.uint64(1)
+        top = pixels[at] + u * (pixels[at + one] - pixels[at])
+        bottom = pixels[at + under] + u * (pixels[at + under + one] - pixels[at + under])
+        patch[k] = top + v * (bottom - top)
+    mean = squares = np.float32(0)
+    for k in range(SAMPLES):
+        mean += patch[k] * REAL[k] * np.float32(SIDE**-2.0)
+    for k in range(SAMPLES):
+        squares += (patch[k] - mean) * (patch[k] - mean) * REAL[k]
+    scale = np.float32(1 / math.sqrt(max(squares / SIDE**2, 1e-12)))
+    for k in range(SAMPLES):
+        patch[k] = (patch[k] - mean) * scale
 
 
-@kernel
+@summing
 def _compare(first: Array, second: Array) -> tuple[float, float, float, float, float, float]:
     """The tensor of the slopes that both share, their whole energy, and the misfit's gradient."""
-    xx = yy = xy = energy = pull_x = pull_y = 0.0
-    for j in range(1, 2 * HALF):
-        for i in range(1, 2 * HALF):
-            a, b = (first[j, i + 1] - first[j, i - 1]) / 2, (first[j + 1, i] - first[j - 1, i]) / 2
-            c = (second[j, i + 1] - second[j, i - 1]) / 2
-            d = (second[j + 1, i] - second[j - 1, i]) / 2
-            xx, yy, xy = xx + a * c, yy + b * d, xy + (a * d + b * c) / 2
-            energy += (a * a + b * b + c * c + d * d) / 2
-            misfit = (second[j, i] - first[j, i]) / 2
-            pull_x, pull_y = pull_x + (a + c) * misfit, pull_y + (b + d) * misfit
-    return xx, yy, xy, energy, pull_x, pull_y
+    xx = yy = xy = energy = pull_x = pull_y = np.float32(0)
+    for k in range(SIDE, SIDE + 104):  # past the last inner sample
+        half = HALVE * INNER[k]
+        a, b = (first[k + 1] - first[k - 1]) * half, (first[k + SIDE] - first[k - SIDE]) * half
+        c, d = (second[k + 1] - second[k - 1]) * half, (second[k + SIDE] - second[k - SIDE]) * half
+        xx, yy, xy = xx + a * c, yy + b * d, xy + (a * d + b * c) * HALVE
+        energy += (a * a + b * b + c * c + d * d) * HALVE
+        misfit = (second[k] - first[k]) * HALVE
+        pull_x, pull_y = pull_x + (a + c) * misfit, pull_y + (b + d) * misfit
+    return float(xx), float(yy), float(xy), float(energy), float(pull_x), float(pull_y)
+
+
+@inlined
+def _step(stencil: Array, arm: int) -> tuple[float, float]:
+    """From one sample to the next, along this arm."""
+    x, y = stencil[arm, 0] - stencil[arm + 1, 0], stencil[arm, 1] - stencil[arm + 1, 1]
+    return x / (2 * HALF), y / (2 * HALF)
 
 
 @kernel
@@ -80,17 +91,23 @@ def align_patches(
     show each `STENCIL`. Returns rows of: alike (0 or 1), corner (0 or 1), and the edge's normal.
     """
     verdicts = np.zeros((len(pixels), 4))
-    first, second = np.empty((2, 2 * HALF + 1, 2 * HALF + 1))
+    first, second = np.empty(SAMPLES, np.float32), np.empty(SAMPLES, np.float32)
+    places, square = np.empty((2, SAMPLES), np.float32), STENCIL.copy()
     for k in range(len(pixels)):
         stencil, x, y = stencils[k], found[k, 0], found[k, 1]
-        across, down = (
-            (stencil[1] - stencil[2]) / (2 * HALF),
-            (stencil[3] - stencil[4]) / (2 * HALF),
+        across, down = _step(stencil, 1), _step(stencil, 3)
+        _sample(
+            earlier,
+            square,
+            np.float64(pixels[k, 0]),
+            np.float64(pixels[k, 1]),
+            level,
+            places,
+            first,
         )
-        _sample(earlier, STENCIL, pixels[k, 0], pixels[k, 1], level, first)
         settled = False
         for _ in range(5):
-            _sample(later, stencil, x, y, level, second)
+            _sample(later, stencil, x, y, level, places, second)
             xx, yy, xy, energy, pull_x, pull_y = _compare(first, second)
             # On noise, or along an edge, a patch would only echo where it was started. So only the
             # structure that both share counts, and in other directions the step is damped.

@@ -48,7 +48,7 @@ class Watch:
         self._odometry, self._aim = CameraOdometry(rig), Aim()
         self._streak = self._unsteady_scans = self._last_shot = 0
         self._spread, self._distrusted = 0.0, False
-        self._viewpoint = np.eye(4)
+        self._viewpoint = self._tracked_pose = np.eye(4)
 
     @property
     def steady(self) -> bool:
@@ -102,14 +102,12 @@ class Watch:
         if self._distrusted:
             self._streak = 0
             return None, None
-        moved = self._moved(tracked, graph, pose, spread)
+        moved, self._tracked_pose = self._moved(tracked, graph, pose, spread), pose
         odometry.look(len(graph), tracked.sweep, moved, self._resting(found, graph, pose))
         self._last_shot = len(graph) if odometry.shot else self._last_shot
         if moved and odometry.shot:
             self._viewpoint, self._unsteady_scans = pose, 0
         held = bool(found and found.proved)
-        if found and odometry.shot:
-            self._aim.add(odometry.shot, pose, graph, None if held else found.axis)
         self._spread = 0.01 if held else self._spread + spread
         seen = gap = None
         if (anchor := odometry.anchor_node) is not None:
@@ -139,7 +137,10 @@ class Watch:
         return fault
 
     def renew(self, tracked: Tracked, graph: Smoother, speed_known: bool) -> None:
+        """The work that can wait until the scan is in the graph, and answered."""
         found, before = tracked.alignment, self._odometry.anchor_node
+        if found and (shot := self._odometry.shot):
+            self._aim.add(shot, self._tracked_pose, graph, None if found.proved else found.axis)
         self._odometry.renew(
             len(graph) - 1,
             tracked.sweep,
