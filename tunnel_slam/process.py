@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from threading import Event
 
 MALLOC_OPTIONS = {-1: 2**30, -3: 2**25, -8: 1}  # M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX
+RESERVED = 200 * 2**20  # bytes
 
 
 def tune_for_tracking() -> None:
@@ -23,6 +24,12 @@ def tune_for_tracking() -> None:
     if platform.libc_ver()[0] == "glibc":
         for option, value in MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, value)
+
+
+def reserve_memory() -> None:
+    """Touch now what the first scans would fault in page by page. glibc is tuned to keep it."""
+    blocks = [b"\1" * 2**24 for _ in range(RESERVED // 2**24)]
+    blocks.clear()
 
 
 @contextmanager

@@ -114,22 +114,19 @@ class Slam:
         """
         began = time.perf_counter()
         prepared = self._prepare(scan) if isinstance(scan, Scan) else scan
-        estimate, tracked = None, None
         if self.sweep is None:
-            estimate = self._begin(prepared)
+            estimate = self._begin(prepared, answer)
         elif prepared.scan.middle_ns - self.sweep.scan.middle_ns >= LEAST_INTERVAL_NS:
-            estimate, tracked = self._step(prepared, self.sweep.scan.middle_ns)
+            estimate = self._step(prepared, self.sweep.scan.middle_ns, answer)
+        else:
+            estimate = None
         if estimate is None:
             self.counts["skipped_scans"] += 1
-            return None
-        if answer:
-            answer(estimate)
-        if tracked:
-            self._settle(tracked, held=bool(estimate.held_by))
-        self._seconds.append(time.perf_counter() - began)
+        else:
+            self._seconds.append(time.perf_counter() - began)
         return estimate
 
-    def _begin(self, prepared: PreparedScan) -> Estimate | None:
+    def _begin(self, prepared: PreparedScan, answer: Answer | None) -> Estimate | None:
         self._graph = Smoother(State(self.rig.base_from_lidar))
         sweep = Sweep(prepared, self._motion.first_sweep(prepared.scan, self._graph))
         if not sweep.usable:
@@ -137,44 +134,54 @@ class Slam:
         self._tracker.start(sweep, 0, np.eye(4))
         self._keep(self._tracker.reference)
         self._camera.begin(sweep, self._graph)
-        return self._publish(
-            sweep, 0, Evidence("tracked", {"origin": 1.0}, inertial=self._graph.levelled)
-        )
+        evidence = Evidence("tracked", {"origin": 1.0}, inertial=self._graph.levelled)
+        return self._publish(sweep, evidence, answer)
 
     def _step(
-        self, prepared: PreparedScan, previous_ns: int
-    ) -> tuple[Estimate | None, Tracked | None]:
+        self, prepared: PreparedScan, previous_ns: int, answer: Answer | None
+    ) -> Estimate | None:
         graph, footing = self._graph, self._footing
         prediction = self._motion.predict(previous_ns, prepared.scan, graph)
         sweep = Sweep(prepared, prediction.sweep)
         if not sweep.usable:
-            return None, None
+            return None
         spread = prediction.position_sigma + footing.speed_doubt * prediction.seconds
         tracked, pose = self._track(sweep, prediction, spread)
-        found, reference = tracked.alignment, self._tracker.reference
         sighting, gap = self._camera.measure(tracked, graph, pose, spread, not footing.sure)
-        findings = Findings(found, sighting)
-        seen = findings.placed(pose, graph), SEEN_SIGMA if findings.seen else spread
-        roll = self._wheels.roll((previous_ns, sweep.scan.middle_ns), graph, *seen)
-        relative = invert(graph.pose(reference.node)) @ seen[0]
-        checked = Seen(sweep.scan.middle_ns, reference.node, relative, findings.seen, not found)
+        findings = Findings(tracked.alignment, sighting)
+        seen_pose, sigma = findings.placed(pose, graph), SEEN_SIGMA if findings.seen else spread
+        seen = self._as_seen(sweep, seen_pose, findings)
+        roll = self._wheels.roll((previous_ns, sweep.scan.middle_ns), graph, seen_pose, sigma)
         findings = replace(findings, roll=roll)
-        self._fuse(prediction, findings, findings.placed(pose, graph) if roll else seen[0])
+        self._fuse(prediction, findings, findings.placed(pose, graph) if roll else seen_pose)
         self._atlas.drift.add(graph, tracked, sum(findings.information.values()), spread)
-        self._review(checked)
+        evidence = self._evidence(tracked, findings, prediction, gap)
+        estimate = self._publish(tracked.sweep, evidence, answer)
 
-        evidence = Evidence(
+        self._review(seen)
+        self._settle(tracked, held=bool(estimate.held_by))
+        return estimate
+
+    def _as_seen(self, sweep: Sweep, pose: Array, findings: Findings) -> Seen:
+        node = self._tracker.reference.node
+        relative = invert(self._graph.pose(node)) @ pose
+        return Seen(sweep.scan.middle_ns, node, relative, findings.seen, not findings.alignment)
+
+    def _evidence(
+        self, tracked: Tracked, findings: Findings, prediction: Prediction, gap: float | None
+    ) -> Evidence:
+        found = tracked.alignment
+        return Evidence(
             "lost" if found is None else "recovered" if tracked.recovered else "tracked",
             findings.held_by,
             found.axis if found else None,
             gap,
             prediction.rotation_sigma / prediction.seconds,
             prediction.inertial,
-            footing.doubt,
-            footing.speed_doubt,
+            self._footing.doubt,
+            self._footing.speed_doubt,
             self._camera.smear,
         )
-        return self._publish(tracked.sweep, reference.node, evidence), tracked
 
     def _track(self, sweep: Sweep, prediction: Prediction, spread: float) -> tuple[Tracked, Array]:
         reference = self._tracker.reference
@@ -213,6 +220,8 @@ class Slam:
                 node, seconds, state, graph.speed_sigma, found.axis, held or guessed
             )
             graph.stood_at(stood, guessed)
+        if self._links:
+            self._links.lull()
 
     def _review(self, seen: Seen) -> None:
         """Take back what a sensor has said once the motion contradicts it, and say so."""
@@ -268,13 +277,15 @@ class Slam:
             return self._links.in_tunnel(new, known, facing)
         return self._links.propose(new, known) if self._links else []
 
-    def _publish(self, sweep: Sweep, reference: int, evidence: Evidence) -> Estimate:
+    def _publish(self, sweep: Sweep, evidence: Evidence, answer: Answer | None) -> Estimate:
         self.sweep = sweep
         self.counts[f"{evidence.tracking}_scans"] += 1
         self.images.add_sweep(sweep, evidence.inertial)
-        estimate = self._logbook.enter(self._graph, sweep, reference, evidence)
-        self._estimates.append(self._atlas.in_map(estimate, self._graph))
-        return self._estimates[-1]
+        estimate = self._logbook.enter(self._graph, sweep, self._tracker.reference.node, evidence)
+        self._estimates.append(estimate := self._atlas.in_map(estimate, self._graph))
+        if answer:
+            answer(estimate)
+        return estimate
 
     def hint(self, map_from_base: Array) -> None:
         """The robot is now about there in the saved map, to within a few metres."""

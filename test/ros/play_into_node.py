@@ -27,6 +27,8 @@ from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
 from visualization_msgs.msg import Marker
 
+from tunnel_slam.ros.subscriptions import drop_qos_events
+
 CLOUDS = "/ouster/points"
 INPUTS = {
     CLOUDS: PointCloud2,
@@ -126,6 +128,7 @@ def play(options, slam):
     publishers["/tf_static"] = node.create_publisher(TFMessage, "/tf_static", latched)
     publishers["/initialpose"] = node.create_publisher(PoseWithCovarianceStamped, "/initialpose", 1)
     robot_tf, listener = node.create_publisher(TFMessage, "/tf", 100), Listener(node, options.views)
+    drop_qos_events(node)
     answers, sent_at = listener.heard["odometry"], []
 
     def spin(until, seconds):

@@ -8,11 +8,13 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
+from threading import Event
 
 from tunnel_slam.geometry import Array, invert, separation
 from tunnel_slam.graph.factors import Edge
 from tunnel_slam.registration.verifier import Scanned, verify
 from tunnel_slam.registration.worker import WorkerError, shared_worker
+from tunnel_slam.sensors import USUAL_SWEEP
 from tunnel_slam.settings import Registrar
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
 from tunnel_slam.tracking.recovery import WIDEST_SEARCH
@@ -50,6 +52,7 @@ class KeyframeLinks:
         self._pending: deque[Future[Edge | None]] = deque()
         self._misses = self._crashes = self._taken = 0
         self._unlinked = 0.0  # metres since the last link
+        self._lull = Event()
         if self._learned and (weights or live):  # fail, or be slow, before the first scan
             self._worker().wait_until_ready()
 
@@ -81,7 +84,7 @@ class KeyframeLinks:
             self._pending.append(self._thread.submit(self._link, *self._kept[-1], *earlier))
             self._unlinked = 0.0
         else:
-            self._pending.append(self._thread.submit(_retracked, keyframe, earlier[0]))
+            self._pending.append(self._thread.submit(self._retracked, keyframe, earlier[0]))
 
     def _guesses(
         self,
@@ -114,10 +117,26 @@ class KeyframeLinks:
         for node_matches in NODE_MATCHES if self._learned else [None]:
             guesses = self._guesses(source, target, node_matches, tracked)
             proposed = next((g for g in guesses if separation(g, tracked)[1] < math.pi / 2), None)
+            self._await_lull()
             if proposed is not None and (edge := _verified(later, earlier, proposed, tracked)):
                 self._misses = 0
                 return edge
         return None
+
+    def _retracked(self, later: Keyframe, earlier: Keyframe) -> Edge | None:
+        self._await_lull()
+        tracked = invert(earlier.pose) @ later.pose
+        edge = _verified(later, earlier, tracked, tracked)
+        return edge and replace(edge, cue="tracking")
+
+    def lull(self) -> None:
+        """A scan is done. Live, checks wait for this, so as not to take the GIL from the next."""
+        self._lull.set()
+
+    def _await_lull(self) -> None:
+        if self._live:
+            self._lull.clear()
+            self._lull.wait(USUAL_SWEEP)
 
     def edges(self, wait: bool = False) -> list[Edge]:
         """The verified links that are due; with `wait`, all of them."""
@@ -146,12 +165,6 @@ class KeyframeLinks:
         guesses = [*self.in_tunnel(source, target, None), predicted]
         verdict = verify(source, target, guesses, expected)
         return None if verdict.reason else verdict.transform
-
-
-def _retracked(later: Keyframe, earlier: Keyframe) -> Edge | None:
-    tracked = invert(earlier.pose) @ later.pose
-    edge = _verified(later, earlier, tracked, tracked)
-    return edge and replace(edge, cue="tracking")
 
 
 def _verified(later: Keyframe, earlier: Keyframe, proposed: Array, tracked: Array) -> Edge | None:

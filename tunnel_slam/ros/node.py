@@ -18,6 +18,7 @@ from tunnel_slam.formats.config import flatten, live_topics
 from tunnel_slam.formats.maps import read_map_to_localise_in
 from tunnel_slam.formats.static_tf import StaticTree
 from tunnel_slam.inputs.feed import Feed
+from tunnel_slam.process import reserve_memory
 from tunnel_slam.ros import READY
 from tunnel_slam.ros.health import Health
 from tunnel_slam.ros.inbox import Inbox
@@ -98,6 +99,7 @@ class SlamNode(Node):
         """Spin until `interrupted` says so, then write the run's files."""
         self.get_logger().info("warming up; the first start compiles for half a minute")
         warm_up(self.settings)
+        reserve_memory()
         executor = SingleThreadedExecutor()
         executor.add_node(self)
         self._subscribe()

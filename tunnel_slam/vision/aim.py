@@ -70,7 +70,7 @@ class Aim:
         self._misses: list[Array] = []  # between the two directions of travel
 
     def add(self, shot: Shot, pose: Array, graph: Smoother, free_axis: Array | None) -> None:
-        """`pose` is that of the graph's newest sweep, as tracked; along `free_axis` it may be a mere guess."""
+        """`pose` is the newest node's, as tracked; along `free_axis` it may be a mere guess."""
         self._pause -= 1
         if self.settled or self._pause > 0:
             return
