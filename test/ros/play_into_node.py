@@ -27,6 +27,7 @@ from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
 from visualization_msgs.msg import Marker
 
+from tunnel_slam.process import tune_for_tracking
 from tunnel_slam.ros.subscriptions import drop_qos_events
 
 CLOUDS = "/ouster/points"
@@ -195,6 +196,7 @@ def main():
         f"node.publish_odom_tf:={not options.robot_odometry}",
     ]
     parameters += ["-p", f"node.map:={options.map}"] if options.map else []
+    tune_for_tracking()  # the player shares the node's cores
     rclpy.init()
     with subprocess.Popen(
         [sys.executable, "-m", "tunnel_slam.ros.main", "--ros-args", *parameters]

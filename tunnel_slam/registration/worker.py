@@ -33,7 +33,6 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is for the parent, which still needs the last answers
         )
 
     def _ask(self, request: Any) -> Any:
@@ -100,6 +99,8 @@ def _serve(method: str, weights: Path | None) -> None:
 
 
 if __name__ == "__main__":
+    # Ctrl-C is for the parent. A whole new session would also escape `nice`, as an autogroup.
+    os.setpgid(0, 0)
     tune_for_tracking()
     os.nice(5)
     try:
