@@ -165,7 +165,11 @@ def write_laz(path: Path, first: Array, rest: Iterable[Array] = (), step: float 
     header.scales, header.creation_date = np.full(3, step), date(1970, 1, 1)  # so that runs repeat
     header.offsets = np.round(first[:1, :3].astype(float).sum(0))
     gain = 255 if first[:, 3].max(initial=0) <= 1 else 1
-    with atomic(path) as scratch, laspy.open(scratch, "w", header=header) as file:
+    with (
+        atomic(path) as scratch,
+        scratch.open("w+b") as stream,  # on a full disk, laspy would leave its own file open
+        laspy.open(stream, "w", header=header, closefd=False, do_compress=True) as file,
+    ):
         for block in chain([first], rest):
             points = laspy.ScaleAwarePointRecord.zeros(len(block), header=header)
             points.x, points.y, points.z = block[:, :3].T.astype(float)

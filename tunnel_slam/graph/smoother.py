@@ -267,7 +267,7 @@ class Smoother:
         while self._late:
             graph.add(self._late.pop())
         self._asked: dict[int, Array] = {}
-        isam.update(graph, values, constrainedKeys=self._order(graph))
+        isam.update(graph, values, [], self._order(graph))
         state = State(
             isam.calculateEstimatePose3(X(number)).matrix(),
             isam.calculateEstimateVector(V(number)),

@@ -132,7 +132,7 @@ def _unpack(entries: Array, start: int, values: Array) -> tuple[int, int]:
             level, entry = entry & np.uint64((1 << BITS[k]) - 1), entry >> np.uint64(BITS[k])
             values[end - start, k] = LOWEST[k] + UNITS[k] * np.int64(level) if level else np.nan
         end += 1
-    return np.int64(cell), end
+    return int(np.int64(cell)), end
 
 
 @kernel

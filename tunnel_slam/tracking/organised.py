@@ -9,7 +9,7 @@ from tunnel_slam.tracking.stencil import stencil_surfels
 from tunnel_slam.tracking.surfels import SURFEL_COLUMNS, THICKNESS, Frame
 
 STENCIL, OUTLINE_STENCIL = 0.06, 0.25  # metres from a surfel's centre to its edge
-SAMPLES = 2500
+SAMPLES, SKETCH_SAMPLES, OUTLINE_SAMPLES = 5000, 833, 2500
 # Typical ranges within which a sample is even by area. Far walls hold the attitude best, and any
 # bias that moves with the sensor tilts them least.
 SAMPLE_REACH, OUTLINE_REACH = 6, 2
@@ -43,7 +43,9 @@ class RangeImage:
         outline = self._surfels(OUTLINE_STENCIL, max(1, len(points) // 32), points.shape[1] // 80)
         self._typical = quantile(lengths(outline[:, :3])) if len(outline) else 1.0
         flat = outline[:, THICKNESS] < max(0.04, 0.005 * self._typical)
-        self._outline = _by_area(outline.compress(flat, 0), SAMPLES, OUTLINE_REACH * self._typical)
+        self._outline = _by_area(
+            outline.compress(flat, 0), OUTLINE_SAMPLES, OUTLINE_REACH * self._typical
+        )
 
     def _surfels(self, size: float, row_step: int, column_step: int) -> Array:
         images = self._points, *self._shades
@@ -52,6 +54,6 @@ class RangeImage:
     def frame(self, sketch: bool) -> Frame:
         """A sketch has a seventh of the surfels: enough to be aligned, not to be aligned to."""
         surfels, typical = self._surfels(STENCIL, 1, 7 if sketch else 1), self._typical
-        samples = _by_area(surfels, SAMPLES // (3 if sketch else 1), SAMPLE_REACH * typical)
+        samples = _by_area(surfels, SKETCH_SAMPLES if sketch else SAMPLES, SAMPLE_REACH * typical)
         spacing = typical * max(self._row_angle, 2 * np.pi / SURFEL_COLUMNS)
         return Frame(surfels, samples, self._outline, typical, spacing, len(self._points), sketch)

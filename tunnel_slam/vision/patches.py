@@ -19,9 +19,10 @@ LEAST_SHARED = 0.6  # of two patches' slopes
 LEAST_CORNER = 0.12  # likewise, in their weaker direction
 SIDE = 2 * HALF + 1
 SAMPLES = 128  # of a patch, row by row, and padded to whole vectors
-ACROSS, DOWN = np.float32(np.divmod(np.arange(SAMPLES).clip(max=SIDE**2 - 1), SIDE))[::-1] - HALF
-REAL = np.float32(np.arange(SAMPLES) < SIDE**2)
-INNER = np.float32((np.abs(ACROSS) < HALF) & (np.abs(DOWN) < HALF))
+_ORDER = np.arange(SAMPLES, dtype=np.float32).clip(max=SIDE**2 - 1)
+ACROSS, DOWN = _ORDER % SIDE - HALF, _ORDER // SIDE - HALF
+REAL = (np.arange(SAMPLES) < SIDE**2).astype(np.float32)
+INNER = ((np.abs(ACROSS) < HALF) & (np.abs(DOWN) < HALF)).astype(np.float32)
 HALVE = np.float32(0.5)
 summing = njit(error_model="numpy", fastmath=True)  # an image has no NaN, and sums must vectorise
 
@@ -54,7 +55,7 @@ def _sample(
         mean += patch[k] * REAL[k] * np.float32(SIDE**-2.0)
     for k in range(SAMPLES):
         squares += (patch[k] - mean) * (patch[k] - mean) * REAL[k]
-    scale = np.float32(1 / math.sqrt(max(squares / SIDE**2, 1e-12)))
+    scale = np.float32(1 / math.sqrt(max(float(squares) / SIDE**2, 1e-12)))
     for k in range(SAMPLES):
         patch[k] = (patch[k] - mean) * scale
 
