@@ -42,6 +42,7 @@ setup(
         "rosbags>=0.11",
         "safetensors>=0.4",
         "scipy>=1.11",
+        "threadpoolctl>=3.2",
         "torch>=2.4",
         "typer>=0.15",
         "zstandard>=0.22",

@@ -19,6 +19,7 @@ from tunnel_slam.results import Result
 from tunnel_slam.run_folder import RunFolder
 from tunnel_slam.settings import Settings
 from tunnel_slam.slam import Slam
+from tunnel_slam.threads import without_pools
 
 
 def _survey(path: Path, recording: Path, settings: Settings, lever: ArrayLike | None) -> PrismTrack:
@@ -59,6 +60,7 @@ def _track(
     return result
 
 
+@without_pools()
 def run_recording(
     recording: Path,
     out: Path,

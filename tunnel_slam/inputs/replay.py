@@ -3,7 +3,6 @@
 from bisect import insort
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain, starmap
@@ -23,6 +22,7 @@ from tunnel_slam.results import Estimate, Result
 from tunnel_slam.sensors import SECOND_NS, Scan
 from tunnel_slam.settings import Topics
 from tunnel_slam.slam import Slam
+from tunnel_slam.threads import helpers
 from tunnel_slam.tracking.preparation import PreparedScan, Preparer
 
 SCANS_AHEAD, SCANS_WAITING, LONGEST_BATCH = 3, 2, 64
@@ -58,7 +58,7 @@ def replay(path: Path, slam: Slam) -> Iterator[Replay]:
 
 def _ahead(items: Iterator[T], depth: int) -> Generator[T, None, None]:
     """The same items, fetched by another thread."""
-    with ThreadPoolExecutor(1, "reader") as reader:
+    with helpers(1, "reader") as reader:
         queue = deque(reader.submit(next, items, None) for _ in range(depth))
         while (item := queue.popleft().result()) is not None:
             queue.append(reader.submit(next, items, None))

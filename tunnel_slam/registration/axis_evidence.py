@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
@@ -11,6 +13,7 @@ from tunnel_slam.registration.mark_fit import mark_constraints
 from tunnel_slam.registration.sweep_fit import Constraints
 from tunnel_slam.registration.unrolled import BLOTCHES, FIXTURES, RELIEF, STAINS, Unrolled
 from tunnel_slam.registration.wall_marks import WallMarks
+from tunnel_slam.threads import helpers
 
 SAME_PLACE = 4  # columns
 FAINTEST_PEAK = 0.04
@@ -49,13 +52,13 @@ class AxisEvidence:
 
     def __init__(self, source: WallMarks, target: WallMarks, headings: list[Array]) -> None:
         self._source, self._target = source, target
-        self._fixed = Unrolled.of(target, target, np.eye(4))
-        likeness = maximum_filter1d(self._fixed.agreement(self._fixed), 3).clip(0)
-        self._likeness = likeness / (likeness.max(1, keepdims=True) + 1e-9)
-        self._moving = [Unrolled.of(source, target, transform) for transform in headings]
-        self.places = [
-            place for way, transform in enumerate(headings) for place in self._peaks(way, transform)
-        ]
+        with helpers(2, "unrolling") as pool:
+            moving = pool.map(partial(Unrolled.of, source, target), headings)
+            self._fixed = Unrolled.of(target, target, np.eye(4))
+            likeness = maximum_filter1d(self._fixed.agreement(self._fixed), 3).clip(0)
+            self._likeness = likeness / (likeness.max(1, keepdims=True) + 1e-9)
+            self._moving = list(moving)
+            self.places = list(chain(*pool.map(self._peaks, range(len(headings)), headings)))
 
     def _peaks(self, heading: int, transform: Array) -> list[Place]:
         fixed, moving = self._fixed, self._moving[heading]

@@ -12,9 +12,10 @@ from tunnel_slam.registration.cloud import FACETS, Cloud
 from tunnel_slam.registration.fpfh import facet_guesses, fpfh_guesses
 from tunnel_slam.registration.scale import shared_size
 from tunnel_slam.registration.views import GENERAL_VOXELS
+from tunnel_slam.threads import of_both
 
 if TYPE_CHECKING:
-    from tunnel_slam.registration.learned import LearnedRegistrar
+    from tunnel_slam.registration.learned import Described, LearnedRegistrar
 
 # (source, target, voxel) -> guesses at target_from_source, between the clouds' local frames
 GuessSource = Callable[[Cloud, Cloud, float], Sequence[Array]]
@@ -81,11 +82,11 @@ class Choice:
     ) -> list[Array]:
         learned = self._registrar(method, scenes)
         voxel = voxel * (FACETS / GENERAL_VOXELS) ** 0.5 if learned.model.config.general else 1.0
-        first, second = (
-            cloud.kept((learned, voxel), partial(learned.describe, cloud.cloud, voxel))
-            for cloud in (source, target)
-        )
-        own = learned.guesses(first, second, self.estimator)
+
+        def described(cloud: Cloud) -> "Described":
+            return cloud.kept((learned, voxel), partial(learned.describe, cloud.cloud, voxel))
+
+        own = learned.guesses(*of_both(described, source, target), self.estimator)
         return [self.hints[source, target], *own] if (source, target) in self.hints else own
 
     def _fpfh(self, source: Cloud, target: Cloud, voxel: float) -> list[Array]:

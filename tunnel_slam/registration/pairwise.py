@@ -1,7 +1,6 @@
 """`register`: two clouds in, a verified transform out."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -23,6 +22,7 @@ from tunnel_slam.registration.verifier import (
     tubes_of,
     verify,
 )
+from tunnel_slam.threads import helpers, without_pools
 
 __all__ = ["METHODS", "Cloud", "Registration", "register", "register_clouds"]
 
@@ -51,7 +51,7 @@ def _unrefined(guess: Array, verdict: Verdict, near: bool) -> Verdict:
 def _in_tunnel(
     source: Cloud, target: Cloud, tubes: list[Tube], choice: Choice, refine: bool
 ) -> tuple[str, Verdict]:
-    with ThreadPoolExecutor(1, "marks") as beside:
+    with helpers(1, "marks") as beside:
         marks = beside.submit(marks_of, source, target, tubes)
         method, guesses = choice.in_tunnel(source, target)
     verdict = verify(source, target, list(guesses), marks=marks.result())
@@ -98,6 +98,7 @@ def _judged(source: Cloud, target: Cloud, choice: Choice, refine: bool) -> tuple
     return as_tunnel if as_scene[1].reason and reason in (NO_PLACE, MOVED) else as_scene
 
 
+@without_pools()
 def register_clouds(
     source: Cloud, target: Cloud, choice: Choice, refine: bool = True
 ) -> Registration:

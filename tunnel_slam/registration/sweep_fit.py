@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, apply, from_vector
+from tunnel_slam.geometry import Array, apply, from_vector, rigid, skew
 from tunnel_slam.tracking.residuals import robust_weights
 from tunnel_slam.tracking.surfels import NORMAL, THICKNESS, Frame, Surface
 
@@ -63,7 +63,8 @@ def wall_constraints(
 def _times(points: Array) -> Array:
     """Starts x points: shares of a sweep from its middle."""
     bearings = np.arctan2(points[:, 1], points[:, 0]) / (2 * np.pi)
-    return (bearings - STARTS[:, None]) % 1 - 0.5
+    since = bearings - STARTS[:, None]
+    return since - np.floor(since) - 0.5
 
 
 def _jacobians(points: Array, directions: Array) -> Array:
@@ -127,4 +128,4 @@ def fit_sweeps(transform: Array, constraints: list[Constraints]) -> tuple[Array,
 
 
 def _flow(twist: Array, points: Array) -> Array:
-    return np.cross(twist[:3], points) + twist[3:]
+    return apply(rigid(skew(twist[:3]), twist[3:]), points)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tunnel_slam.geometry import Array, apply, invert, rigid, yaw_rotation
+from tunnel_slam.geometry import Array, invert, rigid, yaw_rotation
 from tunnel_slam.pointops import turns
 from tunnel_slam.tracking.residuals import robust_weights
 from tunnel_slam.tracking.solver import FREE_SHARE
@@ -71,9 +71,10 @@ class Tube:
 
     def straightened(self, points: Array) -> Array:
         """The cloud's points as if the tunnel were straight."""
-        x, y, z = apply(self.tube_from_cloud, points).T
+        matrix = self.tube_from_cloud.astype(points.dtype)  # by rows, it is faster than `apply`
+        x, y, z = matrix[:3, :3] @ points.T + matrix[:3, 3:]
         ahead, inward = self.curvature * x, 1 - self.curvature * y
-        across = (y * (1 + inward) - x * ahead) / (1 + np.hypot(ahead, inward))
+        across = (y * (1 + inward) - x * ahead) / (1 + np.sqrt(ahead**2 + inward**2))
         return np.column_stack([np.arctan2(ahead, inward) / self.curvature, across, z])
 
     def slide(self, distance: float) -> Array:

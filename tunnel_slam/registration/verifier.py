@@ -13,6 +13,7 @@ from tunnel_slam.registration.sweep_fit import fit_sweeps, wall_constraints
 from tunnel_slam.registration.symmetry import half_turn, look_alikes
 from tunnel_slam.registration.tube import Tube, axis_frame
 from tunnel_slam.registration.wall_marks import WallMarks
+from tunnel_slam.threads import of_both
 from tunnel_slam.tracking.solver import Alignment, align
 from tunnel_slam.tracking.surfels import Frame, Surface
 
@@ -152,8 +153,8 @@ def _in_tunnel(
 
 def tubes_of(source: Scanned, target: Scanned) -> list[Tube]:
     """Empty unless both are tunnels."""
-    tubes = [tube for scan in (source, target) if (tube := Tube.of(scan.frame))]
-    return tubes if len(tubes) == 2 else []
+    tubes = of_both(lambda scan: Tube.of(scan.frame), source, target)
+    return list(filter(None, tubes)) if all(tubes) else []
 
 
 def marks_of(source: Scanned, target: Scanned, tubes: list[Tube]) -> list[WallMarks]:

@@ -15,7 +15,7 @@ from tunnel_slam.errors import InputError, TunnelSlamError
 from tunnel_slam.geometry import Array
 from tunnel_slam.process import tune_for_tracking
 
-KEPT_CLOUDS = 8
+KEPT_CLOUDS = 4
 Named = tuple[Hashable, Array]  # the process keeps the encodings of recent names
 
 

@@ -11,6 +11,7 @@ from tunnel_slam.registration.general.hold import Hold
 from tunnel_slam.registration.general.icp import aligned, systems
 from tunnel_slam.registration.general.tally import Tally
 from tunnel_slam.registration.scale import shared_size
+from tunnel_slam.threads import of_both
 
 STEPS = 4  # of voxel size in an octave, so that a cloud's facets serve many pairs
 ALL = 10**9
@@ -23,9 +24,9 @@ INDEPENDENT = 300  # at most so many facets' errors average out; the rest are al
 class Pair:
     def __init__(self, source: Cloud, target: Cloud) -> None:
         self.source, self.target = source, target
-        size = shared_size([source.voxel, target.voxel])
+        size = shared_size(list(of_both(lambda cloud: cloud.voxel, source, target)))
         self.voxel = float(2 ** (np.round(np.log2(size) * STEPS) / STEPS))
-        self.moving, self.fixed = source.facets(self.voxel), target.facets(self.voxel)
+        self.moving, self.fixed = of_both(lambda cloud: cloud.facets(self.voxel), source, target)
         self.size = len(self.moving) + len(self.fixed)
         self.sided = source.sided and target.sided
         self.of_object = source.of_object and target.of_object

@@ -1,0 +1,37 @@
+"""Our own threads, which do better with small arrays than the libraries' pools beside them."""
+
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Given, Made = TypeVar("Given"), TypeVar("Made")
+
+
+@cache
+def _pools(with_torch: bool) -> ThreadpoolController:
+    """Finding them takes a while, and torch brings its own."""
+    return ThreadpoolController()
+
+
+@contextmanager
+def without_pools() -> Iterator[None]:
+    """Meanwhile, BLAS and OpenMP work on the calling thread alone."""
+    with _pools("torch" in sys.modules).limit(limits=1):
+        yield
+
+
+def helpers(count: int, name: str) -> ThreadPoolExecutor:
+    """OpenMP's limit holds for one thread, so each sets its own."""
+    pools = _pools("torch" in sys.modules).select(user_api="openmp")
+    return ThreadPoolExecutor(count, name, lambda: pools.limit(limits=1))
+
+
+def of_both(work: Callable[[Given], Made], source: Given, target: Given) -> tuple[Made, Made]:
+    with helpers(1, "target") as beside:
+        second = beside.submit(work, target)
+        return work(source), second.result()
