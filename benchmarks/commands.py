@@ -56,8 +56,12 @@ def main():
     tunnel = scan_pairs(coripe_like(FIRST_SEED), 5)[0][:2]
     hall = [cloud for cloud, _ in scene_scans("hall", FIRST_SEED)]
     print_header("Python call", "s")
-    print_row("Open3D's FPFH and RANSAC, tunnel", f"{call_seconds(by_open3d, *tunnel):.2f}")
-    print_row("`register`, auto, tunnel", f"{call_seconds(register, *tunnel):.2f}")
+    pairs = [scan_pairs(coripe_like(FIRST_SEED + k), 5)[0][:2] for k in range(5)]
+    seconds = np.array([[call_seconds(f, *pair) for f in (by_open3d, register)] for pair in pairs])
+    for name, column in zip(
+        ("Open3D's FPFH and RANSAC", "`register`, auto"), seconds.T, strict=True
+    ):
+        print_row(f"{name}, five tunnels", ", ".join(f"{value:.2f}" for value in column))
     for method in METHODS:
         print_row(f"`register`, {method}, hall", f"{call_seconds(register, *hall[:2], method):.2f}")
     lines = [

@@ -107,7 +107,7 @@ def share(rows, key):
 
 
 def report(rows):
-    columns, notes = [*VARIANTS, *PEERS], []
+    columns, notes = list(dict.fromkeys(key for row in rows for key in row["drifts"])), []
     honesty = "flagged (%)", "within 3 sigma (%)", "sigma / error"
     print_header("scenario", "worst ATE (m)", "worst drift (%)", *columns, *honesty)
     for name in filter({row["name"] for row in rows}.__contains__, SCENARIOS):

@@ -11,15 +11,15 @@ from tunnel_slam.process import tune_for_tracking
 
 STAGES = {
     ("reader", "read the bag"): "formats.storage.chunked:ChunkedPart._payload",
-    ("reader", "decode, and shade the range image"): "inputs.intake:Intake.decode",
+    ("decoder", "decode, and shade the range image"): "inputs.intake:Intake.decode",
     ("tracking", "predict"): "graph.motion:MotionModel.predict",
     ("tracking", "deskew"): "tracking.keyframe:Sweep.__init__",
     ("tracking", "surfels"): "tracking.organised:RangeImage.frame",
     ("tracking", "align"): "tracking.tracker:align",
     ("tracking", "camera"): "vision.watch:Watch.measure",
     ("tracking", "graph"): "graph.smoother:Smoother.add_node",
-    ("tracking", "keep keyframes"): "mapping.atlas:Atlas.keep",
     ("tracking", "the whole step, with those"): "inputs.feed:Feed.track",
+    ("thinning", "keep keyframes"): "mapping.atlas:Submap.of",
     ("registrar", "the model, in its process"): "registration.worker:Worker.guesses",
     ("registrar", "verify"): "registration.keyframe_links:_verified",
     ("at the end", "optimise"): "slam:Slam.finish",

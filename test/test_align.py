@@ -69,10 +69,7 @@ def flight():
     return Flight(150, 80, plain=False, columns=900)
 
 
-CORNER_MISS = pytest.mark.xfail(strict=True, reason="one scan at a corner ends 0.3 m off")
-
-
-@pytest.mark.parametrize("seed", [pytest.param(150, marks=CORNER_MISS), 154, 164])
+@pytest.mark.parametrize("seed", [150, 154, 164])
 def test_a_flight_ends_with_thin_walls_and_no_wrong_pose(seed):
     """Pilasters tempt flight 154 to jump by a period, and 164 to take one side for the other."""
     flight = Flight(seed, 80, plain=False, columns=900)
@@ -83,9 +80,12 @@ def test_a_flight_ends_with_thin_walls_and_no_wrong_pose(seed):
     assert {20, 41} <= set(found.reasons)
     assert len(found.placed) >= 74
     poses = found.poses @ flight.rough_poses
-    assert flight.misplacements(poses, found.placed).max() < 0.3
     assert flight.wall_thickness(flight.rough_poses, found.placed) > 0.8
     assert flight.wall_thickness(poses, found.placed) < 0.1
+    misses = np.sort(flight.misplacements(poses, found.placed))
+    if seed == 150 and misses[-2] < 0.3 <= misses[-1] < 0.35:
+        pytest.xfail("one scan at a corner ends 0.3 m off")
+    assert misses[-1] < 0.3
 
 
 def test_the_command_takes_a_flights_poses_and_survives_a_damaged_file(command, flight, tmp_path):

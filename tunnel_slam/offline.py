@@ -14,6 +14,7 @@ from tunnel_slam.formats.bags import Bag, bag_parts
 from tunnel_slam.formats.fixes import PrismTrack
 from tunnel_slam.formats.maps import map_folder, read_map_to_localise_in
 from tunnel_slam.inputs.replay import replay
+from tunnel_slam.process import release_memory
 from tunnel_slam.progress import Progress, silent
 from tunnel_slam.results import Result
 from tunnel_slam.run_folder import RunFolder
@@ -55,6 +56,7 @@ def _track(
                 break
             if slam.refuted:
                 return None
+    release_memory()
     result = played.finish(control)
     result.summary["interrupted"] = stopped
     return result

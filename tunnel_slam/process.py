@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from threading import Event
 
 MALLOC_OPTIONS = {-1: 2**30, -3: 2**25, -8: 1}  # M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX
+GLIBC = platform.libc_ver()[0] == "glibc"
 RESERVED = 200 * 2**20  # bytes
 
 
@@ -21,7 +22,7 @@ def tune_for_tracking() -> None:
     # The libraries make a million lasting objects. Each full collection would cost a scan's time.
     gc.set_threshold(100_000)
     # By default glibc hands each cloud's memory back to the kernel, and faults it in again.
-    if platform.libc_ver()[0] == "glibc":
+    if GLIBC:
         for option, value in MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, value)
 
@@ -30,6 +31,12 @@ def reserve_memory() -> None:
     """Touch now what the first scans would fault in page by page. glibc is tuned to keep it."""
     blocks = [b"\1" * 2**24 for _ in range(RESERVED // 2**24)]
     blocks.clear()
+
+
+def release_memory() -> None:
+    """Hand back what tracking has freed. The large arrays of a run's end cannot reuse it."""
+    if GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager

@@ -1,7 +1,10 @@
 """Pairwise registration of unordered scans."""
 
+import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -10,9 +13,11 @@ from tunnel_slam.progress import Progress, silent
 from tunnel_slam.registration.cloud import Cloud
 from tunnel_slam.registration.pairwise import Registration
 from tunnel_slam.registration.synchronisation import components
+from tunnel_slam.threads import helpers, without_pools
 
 Register = Callable[[Cloud, Cloud], Registration]  # source, target
 ENOUGH = 3  # accepted links of a scan, so that a wrong one is outvoted
+MOST_WORKERS = 4
 
 
 @dataclass(frozen=True)
@@ -38,19 +43,36 @@ def _nearest_first(count: int) -> Iterator[tuple[int, int]]:
             yield first, (first + step) % count
 
 
+@without_pools()
 def link_pairs(
     clouds: Sequence[Cloud], register: Register, progress: Progress = silent
 ) -> list[Link]:
-    """Every pair, but for those that are joined already and have enough links at both ends."""
+    """Every pair, but for those that are joined already and have enough links at both ends.
+
+    Several are worked on at once. One that proves needless is dropped, so that runs repeat.
+    """
     count, links, accepted = len(clouds), list[Link](), list[tuple[int, int]]()
     groups, degrees = np.arange(count), np.zeros(count, int)
-    for done, (first, second) in enumerate(_nearest_first(count)):
-        progress(max(2 * done / count / (count - 1), degrees.clip(max=ENOUGH).mean() / ENOUGH))
-        if groups[first] == groups[second] and degrees[[first, second]].min() >= ENOUGH:
-            continue
-        links.append(link_of(clouds, first, second, register))
-        if not links[-1].reason:
-            accepted.append((first, second))
-            degrees[[first, second]] += 1
-            groups = components(count, accepted)
+
+    def needed(pair: tuple[int, int]) -> bool:
+        return groups[pair[0]] != groups[pair[1]] or degrees[list(pair)].min() < ENOUGH
+
+    workers, pairs = min(os.cpu_count() or 1, MOST_WORKERS), enumerate(_nearest_first(count))
+    with helpers(workers, "pairs") as pool:
+        jobs = (
+            (done, pool.submit(link_of, clouds, *pair, register))
+            for done, pair in pairs
+            if needed(pair)
+        )
+        running = deque(islice(jobs, workers))
+        while running:
+            done, job = running.popleft()
+            if needed((link := job.result()).pair):
+                links.append(link)
+                if not link.reason:
+                    accepted.append(link.pair)
+                    degrees[list(link.pair)] += 1
+                    groups = components(count, accepted)
+            running.extend(islice(jobs, 1))
+            progress(max(2 * done / count / (count - 1), degrees.clip(max=ENOUGH).mean() / ENOUGH))
     return links

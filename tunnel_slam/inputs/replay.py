@@ -1,13 +1,11 @@
 """Plays a bag or a folder of scans into `Slam`."""
 
 from bisect import insort
-from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain, starmap
 from pathlib import Path
-from typing import TypeVar
 
 from tunnel_slam.errors import InputError
 from tunnel_slam.formats.bags import Bag
@@ -22,11 +20,10 @@ from tunnel_slam.results import Estimate, Result
 from tunnel_slam.sensors import SECOND_NS, Scan
 from tunnel_slam.settings import Topics
 from tunnel_slam.slam import Slam
-from tunnel_slam.threads import helpers
+from tunnel_slam.threads import ahead
 from tunnel_slam.tracking.preparation import PreparedScan, Preparer
 
 SCANS_AHEAD, SCANS_WAITING, LONGEST_BATCH = 3, 2, 64
-T = TypeVar("T")
 Steps = Generator[Estimate | None, None, None]  # one a scan; None for a skipped one
 
 
@@ -56,15 +53,6 @@ def replay(path: Path, slam: Slam) -> Iterator[Replay]:
             yield Replay(max(bag.count(topics.points), 1), steps, finish)
 
 
-def _ahead(items: Iterator[T], depth: int) -> Generator[T, None, None]:
-    """The same items, fetched by another thread."""
-    with helpers(1, "reader") as reader:
-        queue = deque(reader.submit(next, items, None) for _ in range(depth))
-        while (item := queue.popleft().result()) is not None:
-            queue.append(reader.submit(next, items, None))
-            yield item
-
-
 def _play_files(files: list[Path], slam: Slam) -> Steps:
     prepare = Preparer(slam.settings.input.ranges)
 
@@ -76,7 +64,7 @@ def _play_files(files: list[Path], slam: Slam) -> Steps:
         stamp_ns = round(index * SECOND_NS / slam.settings.input.rate)
         return prepare(Scan(stamp_ns, cloud[:, :3], cloud[:, 3] if cloud.shape[1] > 3 else None))
 
-    for scan in _ahead(starmap(read, enumerate(files)), SCANS_AHEAD):
+    for scan in ahead(starmap(read, enumerate(files)), SCANS_AHEAD):
         if isinstance(scan, InputError):
             slam.skip("scans", str(scan))
         yield slam.add_scan(scan) if isinstance(scan, PreparedScan) else None
@@ -95,9 +83,9 @@ def _batches(items: Iterator[Letter]) -> Iterator[list[Letter]]:
 
 def _decoded_ahead(bag: Bag, topics: Topics, intake: Intake) -> Generator[Arrival, None, None]:
     """One thread waits for the disk, and another decodes."""
-    with closing(_ahead(_batches(letters(bag, topics)), SCANS_AHEAD)) as read:
+    with closing(ahead(_batches(letters(bag, topics)), SCANS_AHEAD)) as read:
         batches = (list(starmap(intake.decode, batch)) for batch in read)
-        with closing(_ahead(batches, SCANS_AHEAD)) as decoded:
+        with closing(ahead(batches, SCANS_AHEAD)) as decoded:
             yield from chain.from_iterable(decoded)
 
 

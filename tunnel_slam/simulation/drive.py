@@ -21,6 +21,7 @@ from tunnel_slam.simulation.motion import DriveSpec, drive_through
 from tunnel_slam.simulation.nuisances import Nuisances
 from tunnel_slam.simulation.robot import Robot
 from tunnel_slam.simulation.tunnel import Tunnel, TunnelSpec
+from tunnel_slam.threads import ahead
 
 START_NS = 1_750_000_000 * SECOND_NS
 IMAGE_PERIOD = 0.1
@@ -152,7 +153,7 @@ class Drive:
             for time, speed in zip(*self._wheels, strict=True)
             if self._has_wheels
         )
-        streams = self._scans(), self._images(), imu, wheels, fixes
+        streams = ahead(self._scans(), 2), ahead(self._images(), 2), imu, wheels, fixes
         return heapq.merge(*streams, key=lambda item: item[0])
 
     def record(self, path: Path, progress: Progress = silent) -> None:
