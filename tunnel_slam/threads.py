@@ -10,7 +10,8 @@ from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-Given, Made = TypeVar("Given"), TypeVar("Made")
+Given = TypeVar("Given")
+Made = TypeVar("Made")
 
 
 @cache
