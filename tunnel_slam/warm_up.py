@@ -26,6 +26,7 @@ def _scan(number: int, organised: bool) -> Scan:
     elevation, azimuth = np.meshgrid(
         np.linspace(0.8, -0.8, 64), np.arange(512) * np.pi / -256, indexing="ij"
     )
+    azimuth[::2] += np.pi / 32  # staggered
     flat = np.cos(elevation)
     rays = np.dstack([flat * np.cos(azimuth), flat * np.sin(azimuth), np.sin(elevation)])
     points, stains = _view(rays, number)

@@ -67,7 +67,7 @@ class BeamLayout:
         return bool(np.median(np.abs(np.diff(self.shifts))) > 1)
 
     def destagger(self, scan: Scan) -> Scan:
-        if np.abs(np.diff(self.shifts)).max() <= 1:  # a slight shear harms no surfel
+        if np.abs(np.diff(self.shifts)).max() <= 2:  # a slight shear harms no surfel
             return scan
 
         def rolled(image: Array) -> Array:
