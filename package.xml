@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>tunnel_slam</name>
-  <version>0.5.0</version>
+  <version>0.6.0</version>
   <description>LiDAR SLAM that holds the distance along smooth tunnels</description>
   <maintainer email="maintainers@tunnel-slam.example">The tunnel_slam maintainers</maintainer>
   <license>MIT</license>

@@ -6,7 +6,7 @@ SHARE = "share/tunnel_slam"
 
 setup(
     name="tunnel_slam",
-    version="0.5.0",
+    version="0.6.0",
     description="LiDAR SLAM that holds the distance along smooth tunnels",
     license="MIT",
     python_requires=">=3.10",

@@ -24,6 +24,7 @@ from tunnel_slam.keyframe_map import MERGE_POINTS
 from tunnel_slam.pointops import evenly
 from tunnel_slam.results import CUES, Estimate, Result
 from tunnel_slam.settings import Settings
+from tunnel_slam.threads import ahead
 
 JOURNAL = "odometry.partial.tum"
 FILES = (
@@ -77,7 +78,7 @@ def _write_cloud(path: Path, result: Result, voxel: float) -> Array:
         shown.append(evenly(block, share).copy())
         return block
 
-    blocks = map(placed, result.map.merged_blocks(voxel))
+    blocks = map(placed, ahead(result.map.merged_blocks(voxel), 1))
     try:
         write_laz(path, next(blocks), blocks)
     except RuntimeError as error:  # the compressor's word for a full disk

@@ -1,5 +1,6 @@
 """Finds the centre line of a map, and the chainage of a run."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -150,9 +151,15 @@ def _line_through(sections: list[_Section]) -> Array:
 def find_centre_line(keyframes: KeyframeMap, route: Array, wanted: Chainage) -> Array | None:
     """The table of a `CentreLine`, on which the N x 3 `route` begins at the wanted chainage."""
     chosen = _spaced(keyframes)
-    sections = [s for k in chosen if (s := _section(keyframes.submaps[k], keyframes.poses[k]))]
-    tube = _longest_tube(sections)
-    if not tube or len(tube) < min(len(chosen) / 2, SURE_LENGTH / SPACING):
+    fewest = min(len(chosen) / 2, SURE_LENGTH / SPACING)
+
+    def sections(step: int) -> Iterator[_Section]:
+        measured = (_section(keyframes.submaps[k], keyframes.poses[k]) for k in chosen[::step])
+        return filter(None, measured)
+
+    if not any(sections(1 + int(fewest // 3))):  # a quick look will do where there is no tunnel
+        return None
+    if len(tube := _longest_tube(list(sections(1)))) < fewest:
         return None
     table = _line_through(tube)
     driven = CentreLine(table).of_route(route)
