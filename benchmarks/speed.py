@@ -34,19 +34,28 @@ SYSTEMS = {
 } | PEERS
 
 
-def side_by_side(lines, repeats, scratch):
+def cache(folder):
+    """So that no system waits for the disk where another did not."""
+    for file in folder.iterdir():
+        with file.open("rb", buffering=0) as stream:
+            while stream.read(2**22):
+                pass
+
+
+def side_by_side(lines, data, repeats, scratch):
     """Median seconds and gigabytes. The runs are interleaved, so a busy spell hits all alike."""
     costs = {name: [] for name in lines}
     for repeat in range(repeats):
         for name, line in lines.items():
             (folder := scratch / f"{name}-{repeat}").mkdir(parents=True)
+            cache(data)
             costs[name].append(measured(line, folder))
     return {name: np.median(runs, axis=0) for name, runs in costs.items()}
 
 
 def in_tunnel(bag, repeats, scratch):
     lines = {name: [*line, bag] for name, (line, _, _) in SYSTEMS.items()}
-    costs = side_by_side(lines, repeats, scratch)
+    costs = side_by_side(lines, bag, repeats, scratch)
     summary = json.loads((scratch / "tunnel_slam-0" / "summary.json").read_text())
     fastest = min(costs[name][0] for name in PEERS)
     print(f"{summary['scans']} scans; factors: {summary['factors']}")
@@ -68,7 +77,7 @@ def on_nclt(scans, repeats, scratch):
         "KISS-ICP": [PEER_PROGRAMS / "kiss_icp_pipeline", folder],
     }
     print_header("on NCLT", "s", "GB")
-    for name, (seconds, gigabytes) in side_by_side(lines, repeats, scratch).items():
+    for name, (seconds, gigabytes) in side_by_side(lines, folder, repeats, scratch).items():
         print_row(name, f"{seconds:.1f}", f"{gigabytes:.2f}")
 
 
@@ -85,6 +94,7 @@ def main():
         if not bag.exists():
             record_drive(bag, options.seed, options.length)
         stages = [sys.executable, Path(__file__).with_name("stages.py"), bag]
+        cache(bag)
         subprocess.run(stages, check=True)  # first, since it also compiles the kernels
         in_tunnel(bag, options.repeats, scratch / "tunnel")
         if data := os.environ.get("TUNNEL_SLAM_DATA"):

@@ -217,7 +217,7 @@ class _Solver:
             if np.linalg.norm(fit.step * self._sizes) < 0.05 * slack + 0.005:
                 if slack < 0.08:
                     break
-                slack /= 2.5
+                slack /= 2.5 if frame.beams else 4
         return transform
 
     def settle(self, transform: Array, places: list[Place]) -> Alignment | None:

@@ -1,6 +1,8 @@
 """Surfels of any cloud, however sparse, matched by nearest neighbour."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -19,7 +21,7 @@ from tunnel_slam.pointops import (
 from tunnel_slam.tracking.surfels import COLUMNS, GRADIENT, NORMAL, SHADE, THICKNESS, Frame
 
 VOXELS_PER_RANGE = 32
-NEIGHBOURS = 14
+NEIGHBOURS, SHARERS = 14, 3
 SAMPLES = 4000
 MOST_SURFELS = 40_000
 EDGE_ON = 0.04  # cosine; the points of one scan line lie in a plane through the sensor
@@ -35,6 +37,28 @@ def _fit_planes(surfels: Array, rows: Array, around: Array) -> None:
     flat = (planes.width > np.maximum(1.5 * planes.thickness, 1e-6)) & (np.abs(facing) > EDGE_ON)
     surfels[rows, NORMAL : NORMAL + 3] = planes.normals * (flat * -np.sign(facing))[:, None]
     surfels[rows, THICKNESS] = planes.thickness
+
+
+def _fit_shared_planes(surfels: Array, near: Callable[[Array], Array]) -> None:
+    """A neighbourhood also serves the few surfels nearest to its middle, which spares searches."""
+    waiting = np.full(len(surfels) + 1, True)
+    for step in (5, 2, 1):
+        rows = np.flatnonzero(waiting[:-1])[::step]
+        _fit_planes(surfels, rows, around := near(surfels.take(rows, 0)[:, :3]))
+        _share(surfels, rows, around, waiting)
+
+
+@kernel
+def _share(surfels: Array, rows: Array, around: Array, waiting: Array) -> None:
+    for row in rows:
+        waiting[row] = False
+    for rank in range(1, SHARERS + 1):
+        for i, row in enumerate(rows):
+            other = around[i, rank]
+            if other < len(surfels) and waiting[other]:
+                waiting[other] = False
+                for column in (NORMAL, NORMAL + 1, NORMAL + 2, THICKNESS):
+                    surfels[other, column] = surfels[row, column]
 
 
 def _gradients(points: Array, shade: Array, around: Array) -> Array:
@@ -65,9 +89,11 @@ def unorganised_frame(points: Array, reflectivity: Array | None, widest: float =
         thinned = voxel_means(thinned, spacing)
     surfels = np.zeros((len(thinned), COLUMNS), np.float32)
     surfels[:, :3] = points = thinned[:, :3]
-    around = Neighbours(points).query(points, NEIGHBOURS, 10 * spacing, roughly=True)
-    _fit_planes(surfels, np.arange(len(points)), around)
-    if logarithm is not None:
+    near = partial(Neighbours(points).query, k=NEIGHBOURS, reach=10 * spacing, roughly=True)
+    if logarithm is None:
+        _fit_shared_planes(surfels, near)
+    else:
+        _fit_planes(surfels, np.arange(len(points)), around := near(points))
         surfels[:, SHADE] = thinned[:, 3]
         surfels[:, GRADIENT : GRADIENT + 3] = _gradients(points, thinned[:, 3], around)
     samples = evenly(surfels, SAMPLES)
