@@ -147,8 +147,10 @@ def test_a_mounting_in_angles_is_read_as_in_urdf(records):
             Settings.of({"mountings.imu": text})
 
 
-def test_a_wrongly_mounted_camera_does_not_hold_the_axis():
-    drive = Scenario(DriveSpec(6.0, 2.0), CAMERA_ONLY).drive(302, (640, 440))
+@pytest.mark.parametrize("seed", [302, 602])
+def test_a_wrongly_mounted_camera_does_not_hold_the_axis(seed):
+    """Tunnel 602 shows too few corners for their flow to give the camera away."""
+    drive = Scenario(DriveSpec(6.0, 2.0), CAMERA_ONLY).drive(seed, (640, 440))
     tilt = rigid(rotation_exp(np.radians([20, 0, 0])))
     rig = replace(drive.rig, lidar_from_camera=drive.rig.lidar_from_camera @ tilt)
     trial = Trial(drive, play((reading for _, reading in drive.readings()), rig, **NO_REGISTRAR))

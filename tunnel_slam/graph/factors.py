@@ -10,6 +10,7 @@ import numpy as np
 from gtsam.symbol_shorthand import B, S, V, X
 
 from tunnel_slam.geometry import (
+    UNKNOWN_VARIANCE,
     Array,
     adjoint,
     along_axis,
@@ -22,7 +23,7 @@ from tunnel_slam.geometry import (
 )
 
 WHEEL_SCALE = S(0)
-WRONG_GUESS = 3.0  # metres
+WRONG_GUESS, MISPLACED = 3.0, 1.0  # metres
 STANDING_SPEED_SIGMA = 0.002
 POSE, VELOCITY, BIAS, SCALE = slice(6), slice(6, 9), slice(9, 15), slice(15, 16)
 
@@ -94,6 +95,12 @@ class Edge:
         noise = _robust(self.covariance, outvotable=self.cue != "tracking")
         pose = gtsam.Pose3(orthonormal(self.transform))
         return gtsam.BetweenFactorPose3(X(self.earlier), X(self.later), pose, noise)
+
+    def misplaced(self) -> "Edge":
+        """If it leaves the axis open, its walls were fitted wherever a faulty cue had put it."""
+        if self.covariance.trace() < UNKNOWN_VARIANCE / 2:
+            return self
+        return replace(self, covariance=self.covariance + off_axis_covariance(MISPLACED))
 
     def without_guess(self) -> "Edge":
         if self.guessed_axis is None:

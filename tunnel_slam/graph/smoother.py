@@ -116,7 +116,8 @@ class Smoother:
         first = self._first
         for node in self._nodes[first + 1 :]:
             self.factors[cue] -= sum(edge.cue == cue for edge in node.edges)
-            node.edges, node.belief = [edge for edge in node.edges if edge.cue != cue], None
+            kept = [edge.misplaced() for edge in node.edges if edge.cue != cue]
+            node.edges, node.belief = kept, None
         if not first:  # they may have tilted the world, to make gravity explain them
             self.level(self._origin @ invert(self._nodes[0].state.pose), self.levelled)
         self._reopen(first)

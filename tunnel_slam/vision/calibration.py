@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 
 import numpy as np
 
@@ -13,6 +14,8 @@ FIRST_SIGMAS = np.array([0.015] * 3 + [0.015] * 3 + [0.05])  # radians, metres, 
 WANDER = 0.01 * FIRST_SIGMAS  # an anchor; it also keeps early errors from lasting
 JITTERS = (0.0005, 0.003, 0.02)  # seconds: the least, until measured, and the most
 LIMITS = np.array([0.1] * 3 + [0.15] * 3 + [0.3])
+FEWEST_FITS, BORNE_OUT = 7, 12  # images
+GOOD_FIT = 0.85
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,29 @@ class Calibration:
 
     def aged(self) -> "Calibration":
         return Calibration(self.values.clip(-LIMITS, LIMITS), self.covariance + np.diag(WANDER**2))
+
+
+class MountingFit:
+    """The share of the moving features that each image's result explains; 0 if it gave none."""
+
+    def __init__(self) -> None:
+        self._shares: list[float] = []
+        self._borne_out = False
+
+    def attempt(self) -> None:
+        recent = self._shares = self._shares[-BORNE_OUT:]
+        self._borne_out |= len(recent) == BORNE_OUT and fmean(recent) > GOOD_FIT
+        recent.append(0.0)
+
+    def amend(self, share: float | None) -> None:
+        """The last attempt's. None: the view stood, which any mounting explains."""
+        self._shares[-1:] = [] if share is None else [share]
+
+    def strains(self, learnt: Calibration) -> bool:
+        """The mounting's error has grown unlikely, and has never explained the features."""
+        recent, turn = self._shares[-FEWEST_FITS:], np.linalg.norm(learnt.values[:3])
+        tried = len(recent) == FEWEST_FITS and not self._borne_out
+        return bool(tried and turn > 3 * FIRST_SIGMAS[0] and fmean(recent) < GOOD_FIT)
 
 
 def jitter_of(stamps_ns: Sequence[int]) -> float:

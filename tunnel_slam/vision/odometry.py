@@ -13,7 +13,7 @@ from tunnel_slam.tracking.keyframe import Sweep
 from tunnel_slam.tracking.search import STANDING_SIGMA
 from tunnel_slam.tracking.surfels import NORMAL
 from tunnel_slam.vision.anchor import TESTED_DISTANCE, Anchor, Shot, Situation
-from tunnel_slam.vision.calibration import Calibration, Exposure, jitter_of
+from tunnel_slam.vision.calibration import Calibration, Exposure, MountingFit, jitter_of
 from tunnel_slam.vision.depth import features_with_depth
 from tunnel_slam.vision.features import Picture, well_exposed
 from tunnel_slam.vision.patches import STENCIL
@@ -61,6 +61,7 @@ class CameraOdometry:
         self.smear = 0.0  # the dirt that the veil has yet to take out wholly
         self._dirt = 0.5  # share of the features that stick to the lens, until it is measured
         self._worst_dirt = 0.0
+        self._fit = MountingFit()
         self._anchor: Anchor | None = None
         self.shot: Shot | None = None
         self._spent = False
@@ -69,6 +70,10 @@ class CameraOdometry:
     @property
     def anchor_node(self) -> int | None:
         return self._anchor.node if self._anchor else None
+
+    @property
+    def strained(self) -> bool:
+        return self._fit.strains(self._refined or self.calibration)
 
     def add(self, image: Image) -> None:
         self._stamps.append(image.stamp_ns)
@@ -104,6 +109,7 @@ class CameraOdometry:
         if anchor is None or shot is None:
             return None
         self._spent = True
+        self._fit.attempt()
         if (guess := anchor.search(shot, learnt, situation)) is None:
             return None
         tracks = anchor.follow(shot, learnt, situation, anchor.rows, [guess])
@@ -115,6 +121,8 @@ class CameraOdometry:
         if good.sum() < FEWEST_INLIERS:
             return None
         stands = moved.sum() < max(FEWEST_INLIERS, 0.2 * good.sum())
+        if stands:
+            self._fit.amend(None)
         if stands and not only_slid(guess, situation.axis):
             self._spent = bool(np.linalg.norm(guess[:3, 3]) > 0.1)
             return None
@@ -123,6 +131,8 @@ class CameraOdometry:
         seen = anchor.landmarks(anchor.rows[kept]), shot.exposure, picture.rays(pixels)
         known = picture.focal, situation.expected, self.calibration
         found = Problem(*seen, tracks.sure[0, kept], *known).solve(guess)
+        if found and not stands:
+            self._fit.amend(float(found.inliers.mean()))
         if found is None or not _credible(found, picture.cells(pixels), situation, stands):
             return None
 

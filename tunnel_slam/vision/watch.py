@@ -130,6 +130,7 @@ class Watch:
     def review(self, graph: Smoother) -> str:
         """Why the camera is not trusted from now on; empty if nothing has changed."""
         fault = self._aim.fault or "it is turned by over 5 degrees" * self.calibration.exhausted
+        fault = fault or "its features fit no mounting near it" * self._odometry.strained
         if self._distrusted or not fault:
             return ""
         self._distrusted, self._odometry.shot = True, None
