@@ -70,6 +70,7 @@ class Search:
                 k: heights[k] for k in np.flatnonzero(tops & (support[inside] | ~strict)).tolist()
             }
         self._wide = window > WIDE
+        self._allowed = np.abs(self._shifts) < window + 1e-6  # the last step may overshoot it
 
     def place(self, moving: Collection[Cue], lean: float) -> Place:
         """The most trusted cue without a rival peak decides, or else the one nearest to `lean`.
@@ -91,7 +92,9 @@ class Search:
             # Scans from one place agree in every detail, so that peak dwarfs the other repeats.
             least = 0.0 if self._standing[best] else cue.rival * heights[best]
             rivals = proofs[cue] if self._standing[best] else heights
-            rivalled = any(abs(k - best) > APART and heights[k] > least for k in rivals)
+            rivalled = any(
+                abs(k - best) > APART and heights[k] > least and self._allowed[k] for k in rivals
+            )
             if rivalled:
                 likely = [k for k in proofs[cue] if heights[k] > 0.6 * cue.rival * heights[best]]
                 best = min(likely, key=lambda k: abs(self._shifts[k] - lean))
