@@ -15,6 +15,7 @@ from tunnel_slam.registration.learned import LearnedRegistrar
 from tunnel_slam.registration.lmvr import LMVR
 from tunnel_slam.registration.matcher import Matcher
 from tunnel_slam.registration.model import Model
+from tunnel_slam.threads import without_pools
 from tunnel_slam.training.descriptor_losses import cdmct_losses, dgr_losses, lmvr_losses
 from tunnel_slam.training.losses import matcher_losses
 from tunnel_slam.training.pairs import Pair, augment
@@ -98,6 +99,7 @@ class Trainer:
         self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
 
 
+@without_pools()  # on busy cores, the pools make its small steps many times slower
 def successes(model: Model, pairs: list[Pair]) -> int:
     """How many pairs the model alone registers, with no initial guess and no refinement."""
     registrar, count = LearnedRegistrar(model), 0
