@@ -64,6 +64,7 @@ class Slam:
         self.warnings: list[str] = []
         self.refuted: set[str] = set()  # "imu" or "camera", if wrong from the very start
         self.sweep: Sweep | None = None  # the newest scan, deskewed
+        self.hurried = False  # set it while scans queue up, and no link is begun
         self._prepare = Preparer(settings.input.ranges)
         self._motion = MotionModel(self.rig)
         self._camera = Watch(self.rig)
@@ -270,7 +271,7 @@ class Slam:
     def _keep(self, keyframe: Keyframe, found: Alignment | None = None) -> None:
         self._atlas.keep(keyframe, self._graph, in_tunnel=bool(found and found.free_axis))
         if self._links and found and found.free_axis:
-            self._links.add(keyframe, found.unique)
+            self._links.add(keyframe, found.unique, self.hurried)
 
     def _guesses(self, new: Place, known: Place, facing: Array) -> list[Array]:
         if self._links and new.in_tunnel:

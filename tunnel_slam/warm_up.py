@@ -60,7 +60,7 @@ def warm_up(settings: Settings) -> None:
     plain = Settings(registrar=settings.registrar)
     rig = Rig(lidar_from_imu=np.eye(4), lidar_from_camera=rigid(FORWARD), camera=Camera(LENS))
     for organised in (True, False):
-        slam = Slam(plain, rig)
+        slam = Slam(plain, rig, live=True)  # which also waits for the registrar's process
         for number in range(5):
             scan = _scan(number, organised)
             for stamp_ns in range(

@@ -24,7 +24,7 @@ SPAN = (1.0, 4.0)  # metres between linked keyframes
 BEST_SPAN, LONGEST_WAY = 2.2, 3.0
 NODE_MATCHES = (96, None)  # few at first, for speed; then the model's own number
 KEPT_KEYFRAMES = 8
-FIRST_LAG, LAG = 24, 3  # links that may be pending; at first, torch is still loading
+FIRST_LAG, LAG = 14, 3  # links that may be pending; at first, torch is still loading
 LEAST_SUPPORT = 0.4
 MODEL_ERROR = 0.35  # metres within which refinement looks for the true place
 AGREEMENT = (0.1, math.radians(2))
@@ -63,7 +63,7 @@ class KeyframeLinks:
             if self._learned:
                 self._worker()
 
-    def add(self, keyframe: Keyframe, surely_held: bool) -> None:
+    def add(self, keyframe: Keyframe, surely_held: bool, hurried: bool) -> None:
         """Link a keyframe to an earlier one, but not to its neighbour, which tracking has done.
 
         While tracking holds the axis surely, the model is asked only every `LONGEST_WAY`. The links
@@ -74,7 +74,8 @@ class KeyframeLinks:
         step = spans[-1][0] if spans else 0.0
         self._unlinked += step
         spans = [(span, kept) for span, kept in spans[:-1] if SPAN[0] <= span <= SPAN[1]]
-        if not spans or (self._live and sum(not job.done() for job in self._pending) > 1):
+        behind = self._live and sum(not job.done() for job in self._pending) > 1
+        if not spans or behind or hurried:
             return
         due = not surely_held or self._unlinked + 1.15 * step >= LONGEST_WAY
         # The worker still has the encoding of the keyframe that was linked last.

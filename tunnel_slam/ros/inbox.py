@@ -81,6 +81,10 @@ class Inbox:
             self._closed = True
             self._changed.notify()
 
+    @property
+    def behind(self) -> bool:
+        return bool(self._clouds)
+
     def give_way(self) -> None:
         """Leave the GIL to tracking until its cloud is `answered`. Messages wait in DDS."""
         self._answered.wait(LONGEST_WAY_GIVEN)

@@ -56,6 +56,7 @@ class Tracking:
             self._reset(Future())
             scan = self._feed.admit(cloud)
         feed = self._feed
+        feed.slam.hurried = self._inbox.behind
         if scan and (estimate := feed.track(scan, self._publish)):
             self._outputs.show(feed.as_stamped_now(estimate), feed.slam)
             self._health.estimate = estimate
