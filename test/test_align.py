@@ -69,7 +69,7 @@ def flight():
     return Flight(150, 80, plain=False, columns=900)
 
 
-@pytest.mark.parametrize("seed", [150, 154, 164])
+@pytest.mark.parametrize("seed", [pytest.param(150, marks=pytest.mark.slow), 154, 164])
 def test_a_flight_ends_with_thin_walls_and_no_wrong_pose(seed):
     """Pilasters tempt flight 154 to jump by a period, and 164 to take one side for the other."""
     flight = Flight(seed, 80, plain=False, columns=900)

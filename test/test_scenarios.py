@@ -70,7 +70,7 @@ def test_stop_and_go_is_harmed_by_no_cue():
         ("stains", 203, "reflectivity", 0.2),
         ("texture", 204, "camera", 0.2),
         ("dirty-stains", 205, "reflectivity", 0.2),
-        ("dirty-texture", 206, "camera", 0.5),
+        pytest.param("dirty-texture", 206, "camera", 0.5, marks=pytest.mark.slow),
     ],
 )
 def test_one_cue_is_enough(name, seed, cue, drift):
@@ -126,7 +126,7 @@ def test_the_imu_or_the_wheels_carry_a_blind_stretch(monkeypatch):
     [
         ("nothing", 213, {}),
         ("nothing", 214, {"moving_start": True, "rocking": 0.0, "surge": 0.0}),
-        ("dirty-nothing", 215, {"length": 30.0}),
+        pytest.param("dirty-nothing", 215, {"length": 30.0}, marks=pytest.mark.slow),
         ("dirty-nothing", 216, {"moving_start": True}),
     ],
 )

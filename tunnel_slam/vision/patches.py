@@ -24,7 +24,9 @@ ACROSS, DOWN = _ORDER % SIDE - HALF, _ORDER // SIDE - HALF
 REAL = (np.arange(SAMPLES) < SIDE**2).astype(np.float32)
 INNER = ((np.abs(ACROSS) < HALF) & (np.abs(DOWN) < HALF)).astype(np.float32)
 HALVE = np.float32(0.5)
-summing = njit(error_model="numpy", fastmath=True)  # an image has no NaN, and sums must vectorise
+# An image has no NaN, and sums must vectorise. If it were called and not inlined, a fresh kernel
+# would sum in another order than a cached one.
+summing = njit(error_model="numpy", fastmath=True, forceinline=True)
 
 
 @summing

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from tunnel_slam.geometry import Array, adjoint, from_vector, invert, rigid, rotation_exp, to_vector
-from tunnel_slam.pointops import kernel
+from tunnel_slam.pointops import inlined, kernel
 from tunnel_slam.tracking.residuals import robust_weights
 from tunnel_slam.vision.calibration import Calibration, Exposure
 
@@ -55,7 +55,7 @@ class Resection:
     calibration: Calibration  # refined with the expectation
 
 
-@kernel
+@inlined
 def _follow_camera(camera: Array, offset: Array, by_point: Array, slopes: Array) -> None:
     """How an error follows a small motion of a camera that takes a point along with it."""
     for k in range(3):
