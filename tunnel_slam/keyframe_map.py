@@ -11,7 +11,7 @@ from tunnel_slam.pointops import evenly, voxel_means
 
 OWN_BODY = 1.0  # metres; nearer returns would smear the robot along the map
 POINTS_A_METRE, USUAL_VOXEL = 46_000, 0.08  # 8 bytes each
-MERGE_POINTS = 1_500_000
+MERGE_POINTS = 500_000
 
 
 @dataclass(frozen=True)
