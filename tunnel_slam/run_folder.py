@@ -124,8 +124,7 @@ class RunFolder:
         """Whole lines only: half of one would read as a pose with too few digits."""
         line = tum_line(estimate.stamp_ns, estimate.odom_pose).encode()
         with writing(self.path / JOURNAL):
-            if not self._journalling:
-                self.path.mkdir(parents=True, exist_ok=True)
+            self.path.mkdir(parents=True, exist_ok=True)
             with (self.path / JOURNAL).open("ab" if self._journalling else "wb", 0) as journal:
                 self._journalling, end = True, journal.tell()
                 if journal.write(line) < len(line):
