@@ -53,7 +53,6 @@ def first_pose_seconds(folder):
 
 
 def main():
-    tunnel = scan_pairs(coripe_like(FIRST_SEED), 5)[0][:2]
     hall = [cloud for cloud, _ in scene_scans("hall", FIRST_SEED)]
     print_header("Python call", "s")
     pairs = [scan_pairs(coripe_like(FIRST_SEED + k), 5)[0][:2] for k in range(5)]
@@ -78,7 +77,7 @@ def main():
     ]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for kind, clouds in (("tunnel", tunnel), ("hall", hall)):
+        for kind, clouds in (("tunnel", pairs[0]), ("hall", hall)):
             (folder / kind).mkdir()
             for number, cloud in enumerate(clouds):
                 np.save(folder / kind / f"{number}.npy", cloud)

@@ -10,6 +10,8 @@ from itertools import count
 from pathlib import Path
 from threading import Event
 
+import numpy as np
+
 from tunnel_slam.geometry import Array, invert, separation
 from tunnel_slam.graph.factors import Edge
 from tunnel_slam.registration.verifier import Scanned, verify
@@ -18,11 +20,12 @@ from tunnel_slam.sensors import USUAL_SWEEP
 from tunnel_slam.settings import Registrar
 from tunnel_slam.tracking.keyframe import Keyframe, Sweep
 from tunnel_slam.tracking.recovery import WIDEST_SEARCH
-from tunnel_slam.tracking.solver import align
+from tunnel_slam.tracking.solver import Directions, align
 
 SPAN = (1.0, 4.0)  # metres between linked keyframes
 BEST_SPAN, LONGEST_WAY = 2.2, 3.0
-NODE_MATCHES = (96, None)  # few at first, for speed; then the model's own number
+FEW_NODE_MATCHES = 96  # at first, for speed; then the model's own number
+NEAR_WALL = 5.0  # metres along the axis that the model first sees, where stains or rock hold it
 KEPT_KEYFRAMES = 8
 FIRST_LAG, LAG = 14, 3  # links that may be pending; at first, torch is still loading
 LEAST_SUPPORT = 0.4
@@ -82,7 +85,9 @@ class KeyframeLinks:
         wanted = self._unlinked if surely_held and due else BEST_SPAN
         earlier = min(spans, key=lambda option: abs(option[0] - wanted))[1]
         if due:
-            self._pending.append(self._thread.submit(self._link, *self._kept[-1], *earlier))
+            self._pending.append(
+                self._thread.submit(self._link, self._kept[-1], earlier, surely_held)
+            )
             self._unlinked = 0.0
         else:
             self._pending.append(self._thread.submit(self._retracked, keyframe, earlier[0]))
@@ -93,12 +98,15 @@ class KeyframeLinks:
         target: tuple[int, Scanned],
         node_matches: int | None = None,
         facing: Array | None = None,
+        reach: float = math.inf,
     ) -> list[Array]:
         """For named sweeps in a tunnel. The run goes on without if the process keeps dying."""
         if not self._learned:
             return self.propose(source[1], target[1])
         if self._crashes < MOST_CRASHES:
-            first, second = ((name, sweep.cloud[::2]) for name, sweep in (source, target))
+            first, second = (
+                ((name, reach), _within(sweep, reach)) for name, sweep in (source, target)
+            )
             try:
                 return self._worker().guesses(first, second, node_matches, facing)
             except WorkerError as error:
@@ -107,16 +115,18 @@ class KeyframeLinks:
         return []
 
     def _link(
-        self, later: Keyframe, later_name: int, earlier: Keyframe, earlier_name: int
+        self, new: tuple[Keyframe, int], old: tuple[Keyframe, int], surely_held: bool
     ) -> Edge | None:
+        (later, later_name), (earlier, earlier_name) = new, old
         self._misses += 1
         if self._misses > PATIENCE and self._misses % PATIENCE:
             return None
         self.attempts += 1
         tracked = invert(earlier.pose) @ later.pose
         source, target = (later_name, later.sweep), (earlier_name, earlier.sweep)
-        for node_matches in NODE_MATCHES if self._learned else [None]:
-            guesses = self._guesses(source, target, node_matches, tracked)
+        tries = (FEW_NODE_MATCHES, NEAR_WALL if surely_held else math.inf), (None, math.inf)
+        for node_matches, reach in tries if self._learned else tries[1:]:
+            guesses = self._guesses(source, target, node_matches, tracked, reach)
             proposed = next((g for g in guesses if separation(g, tracked)[1] < math.pi / 2), None)
             self._await_lull()
             if proposed is not None and (edge := _verified(later, earlier, proposed, tracked)):
@@ -166,6 +176,12 @@ class KeyframeLinks:
         guesses = [*self.in_tunnel(source, target, None), predicted]
         verdict = verify(source, target, guesses, expected)
         return None if verdict.reason else verdict.transform
+
+
+def _within(sweep: Scanned, reach: float) -> Array:
+    """Every second return, up to so far along the axis."""
+    cloud = sweep.cloud[::2]
+    return cloud.compress(np.abs(cloud[:, :3] @ Directions(sweep.frame).axis) < reach, 0)
 
 
 def _verified(later: Keyframe, earlier: Keyframe, proposed: Array, tracked: Array) -> Edge | None:

@@ -110,9 +110,10 @@ class Inbox:
             others = [letter for queue in self._others.values() for letter in queue]
             for queue in self._others.values():
                 queue.clear()
-            if len(self._clouds) == 1:
+            cloud = self._clouds.popleft()
+            if not self.behind:
                 self._answered.clear()
-            return [*others, self._clouds.popleft()]
+            return [*others, cloud]
 
     def __iter__(self) -> Iterator[Letter]:
         return chain.from_iterable(iter(self._take, []))

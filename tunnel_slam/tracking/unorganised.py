@@ -41,9 +41,9 @@ def _fit_planes(surfels: Array, rows: Array, around: Array) -> None:
 
 def _fit_shared_planes(surfels: Array, near: Callable[[Array], Array]) -> None:
     """A neighbourhood also serves the few surfels nearest to its middle, which spares searches."""
-    waiting = np.full(len(surfels) + 1, True)
+    waiting = np.full(len(surfels), True)
     for step in (5, 2, 1):
-        rows = np.flatnonzero(waiting[:-1])[::step]
+        rows = np.flatnonzero(waiting)[::step]
         _fit_planes(surfels, rows, around := near(surfels.take(rows, 0)[:, :3]))
         _share(surfels, rows, around, waiting)
 
