@@ -61,6 +61,7 @@ class Search:
         # One object proves nothing by itself: it counts only where a sure prediction puts it.
         foreseen = (np.abs(self._shifts) < 2.5 * STEP) & (window <= WIDE and not unproved)
         strict = self._near | ~foreseen
+        self._foreseen_moving = foreseen & ~self._standing
         self._peaks: dict[Cue, dict[int, float]] = {}
         for cue in cues:
             profile, support = cue.profile(target, transform, STEP * steps, reach)
@@ -92,8 +93,10 @@ class Search:
             # Scans from one place agree in every detail, so that peak dwarfs the other repeats.
             least = 0.0 if self._standing[best] else cue.rival * heights[best]
             rivals = proofs[cue] if self._standing[best] else heights
+            # A foreseen peak may be the true one even if refuted: ribs a step apart also "follow".
+            rivals = rivals | {k: h for k, h in found.items() if self._foreseen_moving[k]}
             rivalled = any(
-                abs(k - best) > APART and heights[k] > least and self._allowed[k] for k in rivals
+                abs(k - best) > APART and found[k] > least and self._allowed[k] for k in rivals
             )
             if rivalled:
                 likely = [k for k in proofs[cue] if heights[k] > 0.6 * cue.rival * heights[best]]
