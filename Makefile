@@ -7,20 +7,27 @@ PIP = -m pip install --quiet --disable-pip-version-check
 # What Open3D and the compiled wheels link against.
 LIBRARIES = libusb-1.0-0 libgl1 libegl1 libx11-6 libudev1 libidn2-0 libgomp1
 
-.PHONY: demo test test-all lint install robot-env benchmark libraries browser
+.PHONY: demo test test-all lint kernels install robot-env benchmark libraries browser
 
 demo: install
 	.venv/bin/tunnel-slam demo
 
 test: SELECTION = -m 'not slow'
+# Bytecode is made on import, and kept: pip would take a minute over modules that are never used.
+test test-all: export PIP_COMPILE = false
+test test-all: export PYTHONDONTWRITEBYTECODE =
 test test-all:
-	@$(MAKE) --no-print-directory --jobs 3 lint .venv-ros/ready
+	@$(MAKE) --no-print-directory --jobs 3 lint kernels .venv-ros/ready
 	.venv/bin/pytest --numprocesses 2 --dist loadfile $(SELECTION)
 
 lint: .venv/testable
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+
+# Once, rather than in each test process at the same time.
+kernels: .venv/testable
+	.venv/bin/python -c 'from tunnel_slam import Settings, warm_up; warm_up.warm_up(Settings())'
 
 install: .venv/ready
 

@@ -27,7 +27,10 @@ def rows_of(path):
 
 @pytest.mark.parametrize(
     ("name", "chosen", "metres", "degrees"),
-    [("facade", [5, 1, 3, 0], 0.1, 1), ("dragon", [2, 13, 0, 1, 14], 0.003, 2)],
+    [
+        ("facade", [5, 1, 3, 0], 0.1, 1),
+        pytest.param("dragon", [2, 13, 0, 1, 14], 0.003, 2, marks=pytest.mark.slow),
+    ],
 )
 def test_real_scans_are_aligned_from_any_order_and_pose(data, name, chosen, metres, degrees):
     folder = data / "pairs" / name
@@ -39,6 +42,7 @@ def test_real_scans_are_aligned_from_any_order_and_pose(data, name, chosen, metr
     assert all_close(found.poses @ moves, truth, metres, degrees)
 
 
+@pytest.mark.slow
 def test_the_command_aligns_a_hall_and_names_a_stranger(command, tmp_path):
     clouds, truth = zip(*scene_scans("hall", 150)[:3], strict=True)
     (scans := tmp_path / "scans").mkdir()
@@ -69,7 +73,10 @@ def flight():
     return Flight(150, 80, plain=False, columns=900)
 
 
-@pytest.mark.parametrize("seed", [pytest.param(150, marks=pytest.mark.slow), 154, 164])
+@pytest.mark.parametrize(
+    "seed",
+    [pytest.param(150, marks=pytest.mark.slow), 154, pytest.param(164, marks=pytest.mark.slow)],
+)
 def test_a_flight_ends_with_thin_walls_and_no_wrong_pose(seed):
     """Pilasters tempt flight 154 to jump by a period, and 164 to take one side for the other."""
     flight = Flight(seed, 80, plain=False, columns=900)

@@ -97,6 +97,7 @@ def test_training_lowers_the_loss(method):
     assert sum(losses(model, pair, np.random.default_rng(0))) < 0.97 * before
 
 
+@pytest.mark.slow
 def test_an_ablation_is_trained_and_stored_as_such(tmp_path):
     out = tmp_path / "model.safetensors"
     assert train(out, Recipe(method="cdmct", steps=2, worlds=1, without=("mcde",)))

@@ -41,7 +41,9 @@ def test_clouds_in_different_units_are_named():
     assert "units" in register(1000 * first, second).reason
 
 
-@pytest.mark.parametrize(("seed", "plain"), [(140, True), (141, False)])
+@pytest.mark.parametrize(
+    ("seed", "plain"), [(140, True), pytest.param(141, False, marks=pytest.mark.slow)]
+)
 def test_a_cast_part_is_registered_from_the_next_view_and_never_flipped(seed, plain):
     (target, here), *others = part_views(seed)[ANGLES : 2 * ANGLES]
     for turns in (1, 2, 4):

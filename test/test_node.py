@@ -102,6 +102,7 @@ def test_the_services_save_the_map_and_end_the_run(live):
     ]
 
 
+@pytest.mark.slow
 def test_in_a_saved_map_it_gives_no_pose_there_until_it_is_sure(tmp_path):
     tunnel = replace(coripe_like(109), length=12.0)
     first = Drive(
@@ -141,6 +142,7 @@ def test_rviz_shows_what_the_node_publishes(live):
         assert reliability == display["Topic"]["Reliability Policy"].upper()
 
 
+@pytest.mark.slow
 def test_beside_a_robots_odometry_it_publishes_map_to_odom_alone(tmp_path):
     drive = Drive(coripe_like(108), DriveSpec(6.0, 2.0, moving_start=True), None, None, wheels=True)
     drive.record(tmp_path / "bag")

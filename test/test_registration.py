@@ -60,6 +60,7 @@ def test_auto_is_accurate_and_its_covariance_says_how(pairs):
     assert 0.3 < np.median(sigmas) < 2
 
 
+@pytest.mark.slow
 def test_the_command_takes_any_format_and_scale_and_draws_the_pair(pairs, tmp_path, command):
     source, target, truth = pairs[0]
     np.savetxt(tmp_path / "source.xyz", source / [1, 1, 1, 255], "%.4f")
@@ -111,6 +112,7 @@ def test_fpfh_registers_rooms_in_survey_coordinates():
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_degenerate_clouds_are_not_accepted(pairs, method):
     rng, scan = np.random.default_rng(0), pairs[0][0][::4]
     box = rng.uniform(-9, 9, (3000, 3))

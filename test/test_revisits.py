@@ -95,6 +95,7 @@ def test_a_tunnel_that_repeats_itself_closes_no_loop():
     assert np.abs(done.along).max() < 0.2
 
 
+@pytest.mark.slow
 def test_in_another_tunnel_the_command_gives_no_pose_and_keeps_the_map(first, command, tmp_path):
     write_map(saved := tmp_path / "first" / "map", first.result.map)
     before = {file.name: file.read_bytes() for file in saved.iterdir()}
@@ -119,6 +120,7 @@ def in_grid(drive, stamps_ns):
     return procrustes(*both) @ drive.truth(stamps_ns).poses
 
 
+@pytest.mark.slow
 def test_control_puts_the_results_in_the_grid_and_is_marked(command, tmp_path):
     drive = drive_of(TUNNEL, DriveSpec(10.0, 3.0, ramp=0.4))
     drive.record(bag := tmp_path / "bag")

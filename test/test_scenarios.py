@@ -1,6 +1,7 @@
 """A quick version of each scenario of `benchmarks/scenarios.py`, and traps for single cues."""
 
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from tunnel_slam.simulation.scenarios import (
     blind_stretch,
 )
 from tunnel_slam.simulation.trial import Trial, play
+from tunnel_slam.tracking import organised
 
 SMALL, FULL = (640, 440), (1600, 1100)
 BRISK = {"length": 13.0, "speed": 3.0}
@@ -69,7 +71,7 @@ def test_stop_and_go_is_harmed_by_no_cue():
         ("fixtures", 202, "geometry", 0.5),
         ("stains", 203, "reflectivity", 0.2),
         ("texture", 204, "camera", 0.2),
-        ("dirty-stains", 205, "reflectivity", 0.2),
+        pytest.param("dirty-stains", 205, "reflectivity", 0.2, marks=pytest.mark.slow),
         pytest.param("dirty-texture", 206, "camera", 0.5, marks=pytest.mark.slow),
     ],
 )
@@ -91,6 +93,19 @@ def test_one_cue_is_enough(name, seed, cue, drift):
 @pytest.mark.slow
 def test_hard_motions(name, seed, motion, drift):
     assert_held(*quick(name, seed, **motion), drift)
+
+
+@pytest.mark.slow
+def test_without_an_imu_a_slip_to_the_next_rib_is_not_called_sure(monkeypatch):
+    monkeypatch.setattr(organised, "SAMPLES", 4000)  # then the true rib seems to follow the sensor
+    drive = SCENARIOS["ribs"](2601).drive(2601, (800, 550), wheels=True)
+    off = (f"{part}.enabled" for part in ("registrar", "wheels", "imu"))
+    slam = Slam(Settings.of(dict.fromkeys(off, False)), drive.rig)
+    readings = takewhile(
+        lambda own: own.stamp_ns < START_NS + 5e9, (r for _, r in drive.readings())
+    )
+    trial = Trial(drive, *play(readings, [slam]))
+    assert (trial.within_three_sigma | trial.flagged[1:]).all()
 
 
 @pytest.mark.slow
@@ -127,7 +142,7 @@ def test_the_imu_or_the_wheels_carry_a_blind_stretch(monkeypatch):
         ("nothing", 213, {}),
         ("nothing", 214, {"moving_start": True, "rocking": 0.0, "surge": 0.0}),
         pytest.param("dirty-nothing", 215, {"length": 30.0}, marks=pytest.mark.slow),
-        ("dirty-nothing", 216, {"moving_start": True}),
+        pytest.param("dirty-nothing", 216, {"moving_start": True}, marks=pytest.mark.slow),
     ],
 )
 def test_with_nothing_along_the_axis_it_says_so_and_holds_the_rest(name, seed, motion):
@@ -168,6 +183,7 @@ def test_the_cameras_clock_and_mounting_are_learnt():
     assert np.allclose(learnt["camera_turn_deg"][:2], turn[:2], atol=0.15)
 
 
+@pytest.mark.slow
 def test_the_camera_finds_a_fast_start_by_itself():
     scenario = Scenario(DriveSpec(25.0, 12.0, moving_start=True, surge=0.05), CAMERA_ONLY)
     (trial,) = trials(scenario, 218, image_size=FULL)
@@ -191,6 +207,7 @@ def test_a_wrong_guess_among_repeats_is_withdrawn_at_the_first_proof():
     assert abs(trial.along[-1]) < 0.2
 
 
+@pytest.mark.slow
 def test_a_jolt_that_the_imu_gets_wrong_does_not_lose_the_axis():
     def jolted(reading):
         if isinstance(reading, ImuSample) and 0 < reading.stamp_ns - START_NS - 3e9 < 0.03e9:

@@ -58,6 +58,7 @@ def test_training_lowers_both_losses(method):
     assert (torch.stack(losses(model, seen, np.random.default_rng(0))) < 0.97 * before).all()
 
 
+@pytest.mark.slow
 def test_train_writes_weights_that_load(tmp_path, command):
     out = tmp_path / "model.safetensors"
     assert "recall after" in command("train", "--out", out, "--worlds", 1, "--steps", 2).stdout
@@ -117,6 +118,7 @@ def longest_stretch(bag, **options):
     return np.array([scan.world_from_scan[:3, 3] for scan in scans])
 
 
+@pytest.mark.slow
 def test_the_station_corrects_the_labels(tmp_path):
     drive = Drive(coripe_like(124), DriveSpec(5.0, 2.0), image_size=None)
     drive.record(tmp_path / "bag")
