@@ -147,9 +147,10 @@ def test_a_mounting_in_angles_is_read_as_in_urdf(records):
             Settings.of({"mountings.imu": text})
 
 
-@pytest.mark.parametrize("seed", [302, 602])
+@pytest.mark.parametrize("seed", [pytest.param(302, marks=pytest.mark.slow), 602, 606])
 def test_a_wrongly_mounted_camera_does_not_hold_the_axis(seed):
-    """Tunnel 602 shows too few corners for their flow to give the camera away."""
+    """Tunnel 602 shows too few corners for their flow to give the camera away. In 606,
+    enough of them fit the wrong mounting to drag the speed along."""
     drive = Scenario(DriveSpec(6.0, 2.0), CAMERA_ONLY).drive(seed, (640, 440))
     tilt = rigid(rotation_exp(np.radians([20, 0, 0])))
     rig = replace(drive.rig, lidar_from_camera=drive.rig.lidar_from_camera @ tilt)

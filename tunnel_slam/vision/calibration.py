@@ -15,7 +15,7 @@ WANDER = 0.01 * FIRST_SIGMAS  # an anchor; it also keeps early errors from lasti
 JITTERS = (0.0005, 0.003, 0.02)  # seconds: the least, until measured, and the most
 LIMITS = np.array([0.1] * 3 + [0.15] * 3 + [0.3])
 FEWEST_FITS, BORNE_OUT = 7, 12  # images
-GOOD_FIT = 0.85
+GOOD_FIT, RIGHT_FIT = 0.85, 0.9
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,12 @@ class MountingFit:
     def amend(self, share: float | None) -> None:
         """The last attempt's. None: the view stood, which any mounting explains."""
         self._shares[-1:] = [] if share is None else [share]
+
+    @property
+    def misfit(self) -> float:
+        """How far recent results fall short of a right mounting's, until it is borne out."""
+        recent = [share for share in self._shares if share][-FEWEST_FITS:]
+        return 0.0 if self._borne_out or not recent else max(RIGHT_FIT - fmean(recent), 0.0)
 
     def strains(self, learnt: Calibration) -> bool:
         """The mounting's error has grown unlikely, and has never explained the features."""

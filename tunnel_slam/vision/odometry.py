@@ -31,6 +31,7 @@ RETRY_SCANS = 3  # between attempts to anchor in a view without texture
 # Errors of tracking and depth, which the reprojection errors do not show.
 POSITION_SIGMA, SCALE_SIGMA = 0.001, 0.0015
 CLUTTER_SIGMA = 0.08  # if all the wall were ribs, whose outlines lie at no one depth
+MISFIT_SIGMA = 6.0  # of scale, per share unexplained; high, since every edge repeats the error
 ROTATION_SIGMA, ACROSS_SIGMA = 0.003, 0.01  # the walls have their own factor
 
 
@@ -159,6 +160,7 @@ class CameraOdometry:
     def _hidden_errors(self, anchor: Anchor, axis: Array, stands: bool) -> Array:
         along = STANDING_SIGMA if stands else POSITION_SIGMA + anchor.scale_sigma * anchor.travelled
         along += self._dirt * min(anchor.travelled, DIRT_DRAG)
+        along += MISFIT_SIGMA * max(self._fit.misfit - self._worst_dirt, 0.0) * anchor.travelled
         sigmas = np.repeat([ROTATION_SIGMA, ACROSS_SIGMA + along], 3)
         return np.diag(sigmas**2) - along_axis(axis, sigmas[3] ** 2 - along**2)
 
