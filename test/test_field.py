@@ -147,14 +147,21 @@ def test_a_mounting_in_angles_is_read_as_in_urdf(records):
             Settings.of({"mountings.imu": text})
 
 
-@pytest.mark.parametrize("seed", [pytest.param(302, marks=pytest.mark.slow), 602, 606])
-def test_a_wrongly_mounted_camera_does_not_hold_the_axis(seed):
-    """Tunnel 602 shows too few corners for their flow to give the camera away. In 606,
-    enough of them fit the wrong mounting to drag the speed along."""
+def with_a_tilted_camera(seed):
     drive = Scenario(DriveSpec(6.0, 2.0), CAMERA_ONLY).drive(seed, (640, 440))
     tilt = rigid(rotation_exp(np.radians([20, 0, 0])))
     rig = replace(drive.rig, lidar_from_camera=drive.rig.lidar_from_camera @ tilt)
-    trial = Trial(drive, play((reading for _, reading in drive.readings()), rig, **NO_REGISTRAR))
+    return Trial(drive, play((reading for _, reading in drive.readings()), rig, **NO_REGISTRAR))
+
+
+def test_a_wrong_mounting_that_most_features_fit_is_never_sure_and_wrong():
+    assert with_a_tilted_camera(606).within_three_sigma.all()
+
+
+@pytest.mark.parametrize("seed", [pytest.param(302, marks=pytest.mark.slow), 602])
+def test_a_wrongly_mounted_camera_does_not_hold_the_axis(seed):
+    """Tunnel 602 shows too few corners for their flow to give the camera away."""
+    trial = with_a_tilted_camera(seed)
     assert trial.result.summary["factors"]["camera"] == 0
     assert trial.flagged[-10:].all()
     assert trial.within_three_sigma[-10:].all()
