@@ -32,6 +32,7 @@ RETRY_SCANS = 3  # between attempts to anchor in a view without texture
 POSITION_SIGMA, SCALE_SIGMA = 0.001, 0.0015
 CLUTTER_SIGMA = 0.08  # if all the wall were ribs, whose outlines lie at no one depth
 MISFIT_SIGMA = 6.0  # of scale, per share unexplained; high, since every edge repeats the error
+CLUTTER_MISFIT = 6.0  # those outlines draw far more than their share of the features
 ROTATION_SIGMA, ACROSS_SIGMA = 0.003, 0.01  # the walls have their own factor
 
 
@@ -62,6 +63,7 @@ class CameraOdometry:
         self.smear = 0.0  # the dirt that the veil has yet to take out wholly
         self._dirt = 0.5  # share of the features that stick to the lens, until it is measured
         self._worst_dirt = 0.0
+        self._clutter = 0.0  # share of the wall that faces along the axis
         self._fit = MountingFit()
         self._anchor: Anchor | None = None
         self.shot: Shot | None = None
@@ -160,7 +162,8 @@ class CameraOdometry:
     def _hidden_errors(self, anchor: Anchor, axis: Array, stands: bool) -> Array:
         along = STANDING_SIGMA if stands else POSITION_SIGMA + anchor.scale_sigma * anchor.travelled
         along += self._dirt * min(anchor.travelled, DIRT_DRAG)
-        along += MISFIT_SIGMA * max(self._fit.misfit - self._worst_dirt, 0.0) * anchor.travelled
+        excused = self._worst_dirt + CLUTTER_MISFIT * self._clutter
+        along += MISFIT_SIGMA * max(self._fit.misfit - excused, 0.0) * anchor.travelled
         sigmas = np.repeat([ROTATION_SIGMA, ACROSS_SIGMA + along], 3)
         return np.diag(sigmas**2) - along_axis(axis, sigmas[3] ** 2 - along**2)
 
@@ -192,6 +195,7 @@ class CameraOdometry:
         rays = picture.rays((pixels[:, None] + STENCIL).reshape(-1, 2))
         stencils = Landmarks(exposure, rays, planes.repeat(len(STENCIL), axis=0))
         facing = np.abs(sweep.frame.samples[:, NORMAL : NORMAL + 3] @ axis) > 0.5
-        sigma = SCALE_SIGMA + CLUTTER_SIGMA * in_tunnel * float(facing.mean())
+        self._clutter = in_tunnel * float(facing.mean())
+        sigma = SCALE_SIGMA + CLUTTER_SIGMA * self._clutter
         rows = np.arange(len(pixels))
         self._anchor = Anchor(node, picture, pixels, stencils, velocity is None, sigma, rows)
