@@ -18,7 +18,7 @@ test test-all: export PIP_COMPILE = false
 test test-all: export PYTHONDONTWRITEBYTECODE =
 test test-all:
 	@$(MAKE) --no-print-directory --jobs 3 lint kernels .venv-ros/ready
-	.venv/bin/pytest --numprocesses 2 --dist loadfile $(SELECTION)
+	.venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(SELECTION)
 
 lint: .venv/testable
 	.venv/bin/ruff check .

@@ -75,8 +75,9 @@ def flight():
 
 @pytest.mark.parametrize(
     "seed",
-    [pytest.param(150, marks=pytest.mark.slow), 154, pytest.param(164, marks=pytest.mark.slow)],
+    [150, 154, 164],
 )
+@pytest.mark.slow
 def test_a_flight_ends_with_thin_walls_and_no_wrong_pose(seed):
     """Pilasters tempt flight 154 to jump by a period, and 164 to take one side for the other."""
     flight = Flight(seed, 80, plain=False, columns=900)

@@ -46,6 +46,7 @@ def test_the_demo_reaches_the_figures(demo, command):
     assert not any(int(row["degenerate"]) for row in rows)
 
 
+@pytest.mark.slow
 def test_run_writes_the_contract_and_repeats_exactly(short_drive, short_bag, command, tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
     assert command("run", short_bag, "--out", first).returncode == 0

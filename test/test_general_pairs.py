@@ -41,9 +41,8 @@ def test_clouds_in_different_units_are_named():
     assert "units" in register(1000 * first, second).reason
 
 
-@pytest.mark.parametrize(
-    ("seed", "plain"), [(140, True), pytest.param(141, False, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("seed", "plain"), [(140, True), (141, False)])
+@pytest.mark.slow
 def test_a_cast_part_is_registered_from_the_next_view_and_never_flipped(seed, plain):
     (target, here), *others = part_views(seed)[ANGLES : 2 * ANGLES]
     for turns in (1, 2, 4):
@@ -60,6 +59,7 @@ def test_a_view_from_afar_is_known_as_an_object_in_any_pose(data):
 
 
 @pytest.mark.parametrize("suffix", [".STL", ".ply"])
+@pytest.mark.slow
 def test_the_target_may_be_a_cad_mesh(command, tmp_path, suffix):
     (view, truth), (vertices, triangles) = part_views(140)[ANGLES], part_mesh(140)
     mesh = o3d.geometry.TriangleMesh(

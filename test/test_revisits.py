@@ -43,6 +43,7 @@ def first():
     return trial(TUNNEL, motion, settings=Settings())
 
 
+@pytest.mark.slow
 def test_a_loop_takes_out_the_drift_and_odom_does_not_jump(first):
     def readings():
         """On the way back the tunnel seems longer."""
@@ -62,6 +63,7 @@ def test_a_loop_takes_out_the_drift_and_odom_does_not_jump(first):
     assert np.abs(steps[0] - steps[1]).max() < 0.02
 
 
+@pytest.mark.slow
 def test_a_second_visit_from_the_other_end_in_another_lane(first):
     second = trial(TUNNEL, SECOND, first.result.map, Settings())
     live, final = second.errors_in_map_of(first)
@@ -70,6 +72,7 @@ def test_a_second_visit_from_the_other_end_in_another_lane(first):
     assert max(live.max(), final.max()) < 0.05
 
 
+@pytest.mark.slow
 def test_two_stretches_that_are_alike_localise_in_neither(first):
     known = first.result.map
     further = [rigid(None, (200, 0, 0)) @ pose for pose in known.poses]
@@ -151,6 +154,7 @@ def test_control_puts_the_results_in_the_grid_and_is_marked(command, tmp_path):
     assert np.abs(visit.positions - (grid @ again)[:, :3, 3]).max() < 0.05
 
 
+@pytest.mark.slow
 def test_surveyed_stops_take_out_an_error_of_scale():
     """Nothing but the wheels and the IMU holds this tunnel's axis."""
     bare = replace(TUNNEL, laser_stains=0.0, fixtures=())

@@ -70,7 +70,7 @@ def test_stop_and_go_is_harmed_by_no_cue():
     [
         ("fixtures", 202, "geometry", 0.5),
         ("stains", 203, "reflectivity", 0.2),
-        ("texture", 204, "camera", 0.2),
+        pytest.param("texture", 204, "camera", 0.2, marks=pytest.mark.slow),
         pytest.param("dirty-stains", 205, "reflectivity", 0.2, marks=pytest.mark.slow),
         pytest.param("dirty-texture", 206, "camera", 0.5, marks=pytest.mark.slow),
     ],
